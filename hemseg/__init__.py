@@ -1,0 +1,40 @@
+"""Class maps with per-pixel probabilities and honest accuracy reports, from multi-band scenes of any size."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from hemseg import edges
+    from hemseg.errors import HemsegError
+    from hemseg.io.arrays import open_scene
+    from hemseg.io.samples import open_samples
+    from hemseg.pipeline.assessment import assess
+    from hemseg.pipeline.plotting import plot
+    from hemseg.restoration import restore
+    from hemseg.segmenter import Segmenter
+
+__version__ = "0.1.0"
+__all__ = ["HemsegError", "Segmenter", "assess", "edges", "open_samples", "open_scene", "plot", "restore"]
+
+# Names load on first use, so that a command pays only for the libraries it needs.
+_HOMES = {
+    "HemsegError": "errors",
+    "Segmenter": "segmenter",
+    "assess": "pipeline.assessment",
+    "open_samples": "io.samples",
+    "open_scene": "io.arrays",
+    "plot": "pipeline.plotting",
+    "restore": "restoration",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "edges":
+        return import_module("hemseg.edges")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'hemseg' has no attribute {name!r}")
+    return getattr(import_module(f"hemseg.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from hemseg.cli.main import main
+
+main()

@@ -1,0 +1,52 @@
+"""The `hemseg` command: finds subcommands, and turns a user's mistake into one message."""
+
+import logging
+import os
+import sys
+import warnings
+from importlib import import_module
+from typing import Any
+
+import click
+
+from hemseg import __version__, progress
+from hemseg.errors import HemsegError
+
+COMMANDS = ("classify", "label", "assess", "sample", "restore", "run", "demo")
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return getattr(import_module(f"hemseg.cli.{cmd_name}"), cmd_name) if cmd_name in COMMANDS else None
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # click ends quietly on this one
+        except (HemsegError, OSError) as error:
+            raise click.ClickException(str(error)) from error
+
+
+class _StandardError(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        print(prefix + record.getMessage(), file=sys.stderr)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__)
+@click.option("-q", "--quiet", is_flag=True, help="Print only results, warnings and errors.")
+@click.pass_context
+def main(context: click.Context, quiet: bool) -> None:
+    """Turn a multi-band scene into a class map, with probabilities and an accuracy report."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # tiles supply the threads
+    warnings.filterwarnings("ignore", message=".*(has no geotransform|equal to Affine.identity)")
+    log, handler = logging.getLogger("hemseg"), _StandardError()
+    log.setLevel(logging.WARNING if quiet else logging.INFO)
+    log.addHandler(handler)
+    context.call_on_close(lambda: log.removeHandler(handler))
+    context.with_resource(progress.shown(not quiet and sys.stderr.isatty()))

@@ -1,0 +1,1 @@
+"""Accuracy estimators and the report."""

@@ -1,0 +1,1 @@
+"""Posterior marginals of the hybrid model: arrays in, arrays out."""

@@ -1,0 +1,1 @@
+"""Scenes, samples, outputs and models, to and from files and arrays."""

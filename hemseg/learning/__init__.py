@@ -1,0 +1,1 @@
+"""Fitting class models, with or without labels."""

@@ -1,0 +1,1 @@
+"""Each class's evidence at each pixel."""

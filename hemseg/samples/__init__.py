@@ -1,0 +1,1 @@
+"""Labelled pixels, their regions, and region-wise splits."""

@@ -1,0 +1,1 @@
+"""Grids, windows and halos, and running work over them on Dask."""
