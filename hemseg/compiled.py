@@ -1,4 +1,4 @@
-"""How every kernel is compiled, and the vectorisable exp and log that kernels share.
+"""How every kernel is compiled, and the exp, log and random numbers that kernels share.
 
 numba's cache watches only a kernel's own file, so a kernel calls kernels of its own file and the functions here, no
 others. After editing this file, delete the `__pycache__` folders.
@@ -62,6 +62,21 @@ def log2(x: np.float32) -> np.float32:
     s = (mantissa - f32(1)) / (mantissa + f32(1))
     z = s * s
     return f32(np.int32(exponent)) + s * (f32(2.88539129) + z * (f32(0.96147063) + z * f32(0.59897386)))
+
+
+@inlined
+def _scramble(bits: np.uint64) -> np.uint64:
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return bits ^ (bits >> np.uint64(31))
+
+
+@inlined
+def uniform(seed: int, sweep: int, y: int, x: int) -> np.float32:
+    """A number in (0, 1) fixed by its arguments, so that a site draws the same in whatever tile it lies."""
+    stream = _scramble((np.uint64(seed) << np.uint64(32)) + np.uint64(sweep) + np.uint64(0x9E3779B97F4A7C15))
+    bits = _scramble(stream + (np.uint64(y) << np.uint64(32)) + np.uint64(x))
+    return (f32(np.int32(bits >> np.uint64(41))) + f32(0.5)) * f32(2.0**-23)
 
 
 @cache
