@@ -1,0 +1,88 @@
+"""Parts of other samples, worked out window by window."""
+
+from abc import abstractmethod
+from functools import cached_property, reduce
+
+import numpy as np
+
+from hemseg.samples.base import CELL, UNLABELLED, Points, Samples
+from hemseg.samples.runs import encode
+from hemseg.tiling.execution import map_threads
+from hemseg.tiling.grid import Window
+
+
+class Part(Samples):
+    """`whole` with some pixels unlabelled. It keeps the legend and the region ids."""
+
+    def __init__(self, whole: Samples, name: str) -> None:
+        self.whole, self.name = whole, name
+        self.grid, self.legend, self.sources = whole.grid, whole.legend, whole.sources
+        self.kind, self.block, self.coded = whole.kind, whole.block, whole.coded
+
+    @abstractmethod
+    def _dropped(self, window: Window) -> np.ndarray:
+        """(y, x) bool: where labels are left out."""
+
+    def read(self, window: Window) -> np.ndarray:
+        return np.where(self._dropped(window), np.int16(UNLABELLED), self.whole.read(window))
+
+    def regions(self, window: Window) -> np.ndarray:
+        return self.whole.regions(window)
+
+    @cached_property
+    def counts(self) -> dict[Window, np.ndarray]:  # type: ignore[override]
+        cells = list(self.whole.counts)
+        return {cell: count for cell, count in zip(cells, map_threads(self._count, cells), strict=True) if count.any()}
+
+    @cached_property
+    def points(self) -> Points | None:  # type: ignore[override]
+        points = self.whole.points
+        if points is None:
+            return None
+        kept = np.ones(len(points), bool)
+        cells = points.rows // CELL * self.grid.width + points.columns // CELL
+        order = cells.argsort()
+        for members in np.split(order, np.unique(cells[order], return_index=True)[1])[1:]:
+            rows, columns = points.rows[members], points.columns[members]
+            box = Window(*map(int, (rows.min(), columns.min(), rows.max() + 1, columns.max() + 1)))
+            kept[members] = ~self._dropped(box)[rows - box.top, columns - box.left]
+        return points.select(kept)
+
+    @property
+    def left_out(self) -> int:
+        """How many labelled pixels of `whole` are missing here."""
+        return int(self.whole.totals.sum() - self.totals.sum())
+
+    def _count(self, cell: Window) -> np.ndarray:
+        runs = encode(self.read(cell))
+        return np.bincount(runs.values - UNLABELLED, runs.lengths, len(self.legend) + 1)[1:].astype(np.int64)
+
+
+class ChosenRegions(Part):
+    """The regions with these ids."""
+
+    def __init__(self, whole: Samples, name: str, ids: np.ndarray) -> None:
+        super().__init__(whole, name)
+        self._others = np.ones(ids.max(initial=0) + 3, bool)  # with a spare entry at each end, for ids out of range
+        self._others[ids + 1] = False
+
+    def _dropped(self, window: Window) -> np.ndarray:
+        return self._others.take(self.whole.regions(window) + 1, mode="clip")
+
+
+class Apart(Part):
+    """The pixels that lie more than `buffer` rows or columns from every labelled pixel of `other`."""
+
+    def __init__(self, whole: Samples, other: Samples, buffer: int) -> None:
+        super().__init__(whole, whole.name)
+        self._other, self._buffer = other, buffer
+
+    def _dropped(self, window: Window) -> np.ndarray:
+        reach, (height, width) = self._buffer, window.shape
+        around = Window(window.top - reach, window.left - reach, window.bottom + reach, window.right + reach)
+        on_grid = around.overlap(self.grid.whole)
+        near = np.zeros(around.shape, bool)
+        near[on_grid.within(around)] = self._other.read(on_grid) != UNLABELLED
+        shifts = range(2 * reach + 1)
+        near = reduce(np.logical_or, (near[shift : shift + height] for shift in shifts))
+        return reduce(np.logical_or, (near[:, shift : shift + width] for shift in shifts))
