@@ -1,0 +1,60 @@
+"""Turn whatever a user passes into a scene or a grid, importing xarray only for those who use it."""
+
+import sys
+from os import PathLike
+from typing import Any
+
+import numpy as np
+
+from hemseg.errors import HemsegError
+from hemseg.io.bands import distinct_names
+from hemseg.io.scenes import open_files
+from hemseg.io.stack import Band, BandStack, MemorySource
+from hemseg.tiling.grid import Grid
+from hemseg.tiling.scene import Scene
+
+
+def is_xarray(data: Any) -> bool:
+    xarray = sys.modules.get("xarray")
+    return xarray is not None and isinstance(data, xarray.DataArray | xarray.Dataset)
+
+
+def as_scene(data: Any) -> Scene:
+    """A scene from a Scene, path(s), a (band, y, x) or (y, x) array, a DataArray or a Dataset."""
+    if isinstance(data, Scene):
+        return data
+    paths = [data] if isinstance(data, str | PathLike) else data
+    if isinstance(paths, list | tuple) and all(isinstance(path, str | PathLike) for path in paths):
+        return open_files(paths)
+    if is_xarray(data) or hasattr(data, "dask"):
+        from hemseg.io.arrays import scene_of
+
+        return scene_of(data)
+    members = array_bands(data)
+    return BandStack("the array", members[0].source.grid, members)
+
+
+def array_bands(array: Any) -> list[Band]:
+    """The bands of a NumPy array."""
+    if not isinstance(array, np.ndarray):
+        raise HemsegError(f"cannot read a {type(array).__name__}; give a path, a NumPy array, a DataArray or a Dataset")
+    require_image(array.shape)
+    values = array if array.ndim == 3 else array[None]
+    source = MemorySource("the array", values, Grid(*values.shape[1:]))
+    return [Band(source, index, name) for index, name in enumerate(distinct_names([""] * len(values)))]
+
+
+def require_image(shape: tuple[int, ...]) -> None:
+    if len(shape) not in (2, 3) or 0 in shape:
+        raise HemsegError(f"the array has shape {shape}, but must be (band, y, x) or (y, x), and not empty")
+
+
+def grid_of(data: Any) -> Grid:
+    """The grid of a Grid, of anything that has one, or of anything that `as_scene` takes."""
+    if isinstance(data, Grid):
+        return data
+    if is_xarray(data):
+        from hemseg.io.coordinates import read_grid
+
+        return read_grid(data)
+    return data.grid if isinstance(getattr(data, "grid", None), Grid) else as_scene(data).grid

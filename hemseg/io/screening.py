@@ -1,0 +1,115 @@
+"""What is no measurement: quality bands, cloud masks, and the account of nodata in the log."""
+
+import logging
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from hemseg.errors import HemsegError
+from hemseg.io.bands import is_placeholder
+from hemseg.io.blocks import Block, Source, band_gaps, sample, sample_windows
+from hemseg.io.stack import Band, BandStack
+from hemseg.tiling.grid import Window
+
+log = logging.getLogger(__name__)
+
+_QUALITY = re.compile(
+    r"(?<![a-z0-9])(c?fmask|scl|b?qa\d*|qc|quality|udm2?|msk|(cloud|data)?[ _]?mask|clm|clp|cld|snw)(?![a-z0-9])",
+    re.IGNORECASE,
+)
+_FMASK_CODES = (0, 1, 2, 3, 4, 255)
+
+
+def without_quality_bands(members: Sequence[Band]) -> list[Band]:
+    """Leave out bands of flags. A word in every band's name, as in "qa_site_B2", marks none of them."""
+    kept = [band for band in members if not (_QUALITY.search(band.name) or _is_unnamed_fmask(band, members))]
+    if not kept:
+        return list(members)
+    for band in members:
+        if not any(band is other for other in kept):
+            log.info(
+                "%s of %s holds quality flags, so it is no feature; --mask leaves out the pixels it flags",
+                *(band.name, band.source.name),
+            )
+    return kept
+
+
+def _is_unnamed_fmask(band: Band, members: Sequence[Band]) -> bool:
+    """Landsat stacks carry Fmask with its own nodata value, 255, and often with no name."""
+    if band.nodata != 255 or not is_placeholder(band.name) or band.source.dtype.kind not in "iu":
+        return False
+    alone = sum(other.nodata == 255 for other in members) == 1 < len(members)
+    return alone and bool(np.isin(sample(band.source, [band.index]), _FMASK_CODES).all())
+
+
+class _Flags(Source):
+    """A band whose flagged pixels are gaps: those with one of `values` or `bits`, or else any but 0."""
+
+    masked = True
+
+    def __init__(self, band: Band, values: Sequence[int], bits: Sequence[int]) -> None:
+        self.band, self.values, self.bits = band, tuple(values), sum(1 << bit for bit in set(bits))
+        source = band.source
+        self.name, self.grid, self.block_shape, self.files = source.name, source.grid, source.block_shape, source.files
+        self.dtype = np.dtype(bool)
+
+    def load(self, indices: tuple[int, ...], window: Window) -> Block:
+        (flags,) = self.band.source.load((self.band.index,), window).values
+        flagged = np.isin(flags, self.values) if self.values or self.bits else flags != 0
+        if self.bits:
+            flagged |= (np.nan_to_num(flags).astype(np.int64) & self.bits) != 0
+        return Block(flagged[None], flagged)
+
+    def fingerprint(self) -> str:
+        return repr((self.band.source.fingerprint(), self.band.index, self.values, self.bits))
+
+
+def as_mask(band: Band, values: Sequence[int], bits: Sequence[int]) -> Band:
+    width = min(8 * band.source.dtype.itemsize, 63)
+    if any(not 0 <= bit < width for bit in bits):
+        raise HemsegError(
+            f"--mask-bits is {', '.join(map(str, bits))}, but {band.source.name} has bits 0 to {width - 1}; "
+            "give the positions of bits, not their values"
+        )
+    return replace(band, source=_Flags(band, values, bits), index=0, nodata=None, scale=1.0, offset=0.0)
+
+
+def log_gaps(scene: BandStack) -> None:
+    """Count nodata, and name the band that costs the most. A large scene is only sampled."""
+    gapless = not scene.collar and all(
+        band.nodata is None and band.source.dtype.kind != "f" and not band.source.masked for band in scene.members
+    )
+    if not log.isEnabledFor(logging.INFO) or (gapless and not scene.mask and len(scene.groups) == 1):
+        return
+    windows = sample_windows(scene.grid, scene.block_shape, sum(band.source.dtype.itemsize for band in scene.members))
+    seen, lost, by_band = 0, 0, np.zeros(len(scene.bands), int)
+    for window in windows:
+        gaps = np.count_nonzero(np.isnan(scene.read(window)[0]))
+        seen, lost = seen + window.shape[0] * window.shape[1], lost + int(gaps)
+        by_band += _gaps_by_band(scene, window) if gaps else 0
+    if scene.collar:
+        log.info(
+            "%s declares no nodata, but a corner is %s in every band: such pixels are nodata (--nodata none keeps them)",
+            *(scene.name, " or ".join(map(str, scene.collar))),
+        )
+    if lost or scene.collar:
+        pixels = "pixels" if seen == scene.grid.height * scene.grid.width else "pixels in a sample"
+        worst = f"; {scene.bands[by_band.argmax()]} costs the most, {by_band.max():,}" if np.ptp(by_band) else ""
+        log.info("Nodata: %s of %s %s (%.1f%%)%s", f"{lost:,}", f"{seen:,}", pixels, 100 * lost / seen, worst)
+
+
+def _gaps_by_band(scene: BandStack, window: Window) -> np.ndarray:
+    """Each band's own gaps under `window`, in the scene's pixels."""
+    counts = np.zeros(len(scene.bands), int)
+    for places, group in scene.groups:
+        relative = ~group.grid.transform * scene.grid.transform
+        corners = np.rint([relative * (window.left, window.top), relative * (window.right, window.bottom)])
+        (left, top), (right, bottom) = np.sort(corners, axis=0).clip(0, group.grid.shape[::-1]).astype(int).tolist()
+        if top == bottom or left == right:
+            continue
+        for place, values in zip(places, group.stored(Window(top, left, bottom, right)).values, strict=True):
+            gaps = band_gaps(values, scene.members[place].nodata)
+            counts[place] = 0 if gaps is None else round(np.count_nonzero(gaps) / abs(relative.determinant))
+    return counts
