@@ -2,20 +2,22 @@
 
 import logging
 from dataclasses import replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from rasterio.crs import CRS
 from rasterio.errors import CRSError
 
 from hemseg.errors import HemsegError
 from hemseg.io.adapters import grid_of
-from hemseg.io.maps import open_map
+from hemseg.io.maps import ClassMap, open_map
 from hemseg.samples.base import Samples
 from hemseg.samples.masks import mask_samples
 from hemseg.samples.placement import place_mask
-from hemseg.tiling.grid import Grid
+from hemseg.tiling.grid import Grid, Window
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +46,7 @@ def open_samples(
     `field` and `layer` say where a vector file keeps its classes. `crs`, such as "EPSG:32633", is that of the
     source's coordinates, in place of any that it declares.
     """
-    grid = like if isinstance(like, Grid) else grid_of(like)
+    grid = grid_of(like)
     if isinstance(source, Samples):
         if source.grid != grid:
             raise HemsegError(f"{source.name} was opened for another grid; open it again, with this scene as `like`")
@@ -63,12 +65,27 @@ def open_samples(
 
 
 def _open_mask(source: Any, grid: Grid, crs: CRS | None) -> Samples:
-    codes = open_map(source)
+    codes = open_map(source.data if np.ma.isMaskedArray(source) and not np.ma.is_masked(source) else source)
+    read, blank = codes.read, codes.nodata or 0
+    if blank and not _declares_nodata(codes):
+        read, blank = partial(_gaps_as_zero, codes), 0
     own_grid = replace(codes.grid, crs=crs or codes.grid.crs)
-    samples = mask_samples(place_mask(codes.name, own_grid, codes.read, codes.nodata or 0, grid), codes.legend)
-    if isinstance(source, str | PathLike):
-        samples.sources = (Path(source),)
+    samples = mask_samples(place_mask(codes.name, own_grid, read, blank, grid), codes.legend)
+    samples.sources = tuple(codes.sources)
     return samples
+
+
+def _declares_nodata(codes: ClassMap) -> bool:
+    """A map of floats always has a code for NaN, even if its file declares no nodata."""
+    reader = codes._reader
+    declared = reader.nodata[0] is not None or reader.source.encoded_nodata is not None or reader.source.masked
+    return declared or reader.source.dtype.kind != "f"
+
+
+def _gaps_as_zero(codes: ClassMap, window: Window) -> np.ndarray:
+    values = codes.read(window)
+    values[values == codes.nodata] = 0
+    return values
 
 
 def _parse_crs(crs: Any) -> CRS | None:

@@ -29,10 +29,7 @@ def read_table(path: str | Path) -> pd.DataFrame:
     """
     text = read_text(Path(path))
     delimiter = max(_DELIMITERS, key=lambda delimiter: _regularity(text, delimiter))
-    try:
-        rows = _rows(text, delimiter)
-    except csv.Error as error:
-        raise HemsegError(f"{path} is not a CSV table ({error}); check that each quotation mark is closed") from error
+    rows = _rows(path, text, delimiter)
     if not rows:
         raise HemsegError(f"{path} is empty; it needs a header row, and rows below it")
     first = _header_line(rows)
@@ -68,15 +65,22 @@ def _regularity(text: str, delimiter: str) -> int:
     return max((count for width, count in widths.items() if width), default=0)
 
 
-def _rows(text: str, delimiter: str) -> Rows:
-    """The rows that hold anything, by line number, without their trailing empty cells."""
-    reader, rows = csv.reader(StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True), {}
-    for row in reader:
-        cells = [cell.strip() for cell in row]
-        while cells and not cells[-1]:
-            cells.pop()
-        if cells:
-            rows[reader.line_num] = cells
+def _rows(path: str | Path, text: str, delimiter: str) -> Rows:
+    """The rows that hold anything, by first line, without their trailing empty cells."""
+    # Strict reading finds an unclosed quote, which would swallow rows, but takes no spaces after a closing one.
+    text = re.sub(rf'" +(?=[{delimiter}\n])', '"', text + "\n")
+    reader = csv.reader(StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
+    rows, line = {}, 1
+    try:
+        for row in reader:
+            cells = [cell.strip() for cell in row]
+            while cells and not cells[-1]:
+                cells.pop()
+            if cells:
+                rows[line] = cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise HemsegError(f"{path}, line {line}: {error}; check that each quotation mark is closed") from error
     return rows
 
 

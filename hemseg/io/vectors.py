@@ -92,7 +92,7 @@ def _read_csv(path: Path, crs: CRS | None, grid: Grid) -> Features:
     axes = projected if projected and ((crs and crs.is_projected) or not grid.crs) else degrees or projected
     if not axes:
         raise HemsegError(
-            f"{path} needs one pair of columns headed lon and lat, or x and y; its header is: {', '.join(table.columns)}"
+            f"{path} needs columns headed lon and lat, or x and y; its header is: {', '.join(table.columns)}"
         )
     points = shapely.points(read_numbers(table[axes], str(path)))
     attributes = {name: table[name].to_numpy(object) for name in table if name not in (*projected, *degrees)}

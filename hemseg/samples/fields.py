@@ -70,7 +70,7 @@ class _Field:
 
     @property
     def repeats(self) -> bool:
-        return len(self.labels) < np.count_nonzero(self.indices != UNLABELLED)
+        return len(self.labels) < int(np.count_nonzero(self.indices != UNLABELLED))
 
     def plausible(self) -> bool:
         if self.fault() or len(self.labels) > max(_FEW, len(self.indices) // 2):

@@ -1,5 +1,6 @@
 """Samples from a raster of class codes: a sparse training mask, or a dense reference map."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from math import isqrt, prod
@@ -14,6 +15,8 @@ from hemseg.samples.caching import remembered
 from hemseg.samples.runs import Runs, RunSamples, encode, patches, stride
 from hemseg.tiling.execution import map_threads
 from hemseg.tiling.grid import Grid, Window
+
+log = logging.getLogger(__name__)
 
 #: A mask is dense if it labels more than this share of the cells that it labels at all.
 DENSE_SHARE = 0.3
@@ -45,7 +48,7 @@ class BlockSamples(Samples):
         self.name, self.grid, self.kind = mask.name, mask.grid, kind
         self.legend, self.counts, self.block = legend, counts, block
         self._mask, self._identity = mask, uuid4()
-        self._indices = np.full(legend.codes[-1] + 3, UNLABELLED, np.int16)
+        self._indices = np.full(legend.codes[-1] + 2, UNLABELLED, np.int16)
         self._indices[list(legend.codes)] = np.arange(len(legend))
 
     def read(self, window: Window) -> np.ndarray:
@@ -74,6 +77,8 @@ def mask_samples(mask: Mask, declared: Legend | None) -> Samples:
     counts = {cell: np.array([tallies[cell].get(code, 0) for code in legend.codes]) for cell in sorted(tallies)}
     area = sum(prod(cell.overlap(mask.footprint).shape) for cell in counts)
     dense = sum(count.sum() for count in counts.values()) > DENSE_SHARE * area
+    if legend.names[0] == "class 0" and 2 * sum(count[0] for count in counts.values()) > area:
+        log.warning("Most of %s is 0, which is a class; if 0 means unlabelled, make it the nodata value", mask.name)
     if dense or pieces is None:
         block = next((side for side in _BLOCK_SIDES if side <= isqrt(area // _BLOCKS_WANTED)), _BLOCK_SIDES[-1])
         return BlockSamples(mask, "dense map" if dense else "sparse mask", legend, counts, block)
@@ -91,7 +96,7 @@ def _scan(mask: Mask) -> tuple[dict[Window, dict[int, int]], list[Runs] | None]:
 
     def scan_strip(strip: Window) -> list[tuple[Window, dict[int, int], Runs | None]]:
         values, found = mask.read(strip), []
-        labelled = (values != mask.blank).any(axis=0) if mask.blank else values.max(axis=0) | values.min(axis=0)
+        labelled = (values != mask.blank).any(axis=0)
         for cell in mask.grid.tiles(CELL, touching=strip):
             if labelled[cell.within(strip)[1]].any():
                 runs = encode(values[cell.within(strip)])

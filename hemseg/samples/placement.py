@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from math import ceil, floor, prod
+from typing import Any
 from uuid import uuid4
 
 import numpy as np
@@ -148,7 +149,8 @@ def _coincide(source: Grid, grid: Grid) -> bool:
     return np.abs(shift).max() < _SAME_PLACE and (not source.crs or not grid.crs or source.crs == grid.crs)
 
 
-def _corners(box: Window | Bounds) -> tuple[np.ndarray, np.ndarray]:
+def _corners(box: Window | Bounds) -> Any:
+    """The xs and ys, as an affine transform takes them."""
     top, left, bottom, right = box
     return np.array([left, right, left, right]), np.array([top, top, bottom, bottom])
 
