@@ -33,6 +33,10 @@ def _key(name: str) -> str | None:
     return re.sub(r"[\W_]", "", _DATE.sub("", name.casefold()))
 
 
+def is_sensor_band(name: str) -> bool:
+    return bool(_SENSOR_BAND.search(name.casefold()))
+
+
 def distinct_names(names: Sequence[str]) -> list[str]:
     """One name for each band, no two alike. Unnamed bands are named by position."""
     if len(names) > 1 and len(set(names)) == 1:  # a title repeated on every band names none of them

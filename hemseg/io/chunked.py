@@ -38,7 +38,7 @@ class ChunkedStack(BandStack):
         if self.may_have_collar:
             corners = [cube[:, :: max(1, self.grid.height - 1), :: max(1, self.grid.width - 1)] for cube in cubes]
             collar = dask.delayed(_collar)(recipe, self.grid.crs, *corners)
-        axes = [item for number, cube in enumerate(cubes) for item in (cube, (number, "y", "x"))]
+        axes = [item for number, cube in enumerate(cubes) for item in (cube, (f"band {number}", "y", "x"))]
         return da.blockwise(
             *(_decode, ("band", "y", "x"), *axes),
             **{"recipe": recipe, "collar": collar, "new_axes": {"band": len(self.bands)}, "concatenate": True},
@@ -54,7 +54,7 @@ def _cube(source: Any) -> da.Array:
 
 
 def _in_memory(cubes: Sequence[np.ndarray], recipe: list[tuple], crs: Any = None) -> BandStack:
-    grid = Grid(*cubes[0].shape[1:], crs=crs)
+    grid = Grid(cubes[0].shape[1], cubes[0].shape[2], crs=crs)
     sources = [MemorySource("the array", cube, grid) for cube in cubes]
     return BandStack("the array", grid, [Band(sources[origin], index, "", *rest) for origin, index, *rest in recipe])
 

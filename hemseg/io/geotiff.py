@@ -5,7 +5,6 @@ the closing copy only has to compress.
 """
 
 import tempfile
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +12,9 @@ import numpy as np
 import rasterio
 import rasterio.shutil
 from rasterio.crs import CRS
-from rasterio.errors import NotGeoreferencedWarning
 
 from hemseg.io import legends
-from hemseg.io.rasters import limit_gdal_cache
+from hemseg.io.rasters import limit_gdal_cache, open_quietly
 from hemseg.io.writers import Writer, stored_dtype, stored_nodata
 from hemseg.tiling.execution import thread_count
 from hemseg.tiling.grid import Grid, Window
@@ -51,7 +49,8 @@ class GeoTiffWriter(Writer):
         profile |= {"height": height, "width": width, "count": self.count, "dtype": stored_dtype(self.layer)}
         profile |= {"tiled": True, "blockxsize": side, "blockysize": side, "interleave": "band", "bigtiff": "yes"}
         profile |= {"compress": "zstd", "zstd_level": 1} if self.compress_scratch else {}
-        return _open(self._path(level), "w", nodata=stored_nodata(self.layer), photometric="minisblack", **profile)
+        profile |= {"driver": "GTiff", "nodata": stored_nodata(self.layer), "photometric": "minisblack"}
+        return open_quietly(self._path(level), "w", **profile)
 
     def write(self, window: Window, values: np.ndarray) -> None:
         values = values.reshape(self.count, *window.shape)
@@ -69,24 +68,18 @@ class GeoTiffWriter(Writer):
         options |= {"predictor": "no" if self.layer.legend else "yes", "num_threads": min(thread_count(), 16)}
         with rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN="FALSE"):
             rasterio.shutil.copy(self._path(0), self.draft, driver="COG", overviews="force_use_existing", **options)
-        for level in (None, *range(len(self.shapes) - 1)):
-            _check_complete(self.draft, overview_level=level)
+        _check_complete(self.draft)  # its blocks come after those of its overviews
         if self.layer.legend:
             self.draft.with_name(self.draft.name + ".aux.xml").write_bytes(legends.sidecar(self.layer.legend))
 
     def _halve(self, level: int) -> None:
-        with _open(self._path(level - 1)) as larger, self._create(level, self.block) as smaller:
+        with open_quietly(self._path(level - 1)) as larger, self._create(level, self.block) as smaller:
             for window in Grid(*larger.shape).tiles(2 * self.block):
                 _write_halved(smaller, window, larger.read(window=window.ranges))
 
     def close(self) -> None:
         for dataset in self.streamed:
             dataset.close()
-
-
-def _open(path: Path, mode: str = "r", **options: Any) -> Any:
-    with warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
-        return rasterio.open(path, mode, driver="GTiff", **options)
 
 
 def _georeferencing(grid: Grid) -> dict[str, Any]:
@@ -112,10 +105,10 @@ def _write_halved(overview: rasterio.io.DatasetWriter, window: Window, values: n
         overview.write(values[:, window.top % 2 :: 2, window.left % 2 :: 2], window=half.ranges)
 
 
-def _check_complete(path: Path, **options: Any) -> None:
+def _check_complete(path: Path) -> None:
     """GDAL says nothing of writes that fail as a file closes, so see that every block lies within the file."""
     size = path.stat().st_size
-    with _open(path, **options) as dataset:
+    with open_quietly(path) as dataset:
         rows, columns = (
             -(-length // side) for length, side in zip(dataset.shape, dataset.block_shapes[0], strict=True)
         )

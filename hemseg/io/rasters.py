@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from threading import Semaphore
+from threading import Lock, Semaphore
 from typing import Any
 from weakref import WeakSet
 
@@ -26,9 +26,11 @@ from hemseg.tiling.grid import Grid, Window
 log = logging.getLogger(__name__)
 
 GDAL_ERRORS = (RasterioError, CPLE_BaseError)
+_PICTURE_DRIVERS = ("PNG", "GIF", "BMP")
 _MAX_IDLE_HANDLES = 192  # below every system's limit on open files
 _idle_handles: WeakSet = WeakSet()
 _gdal_cache = 0
+_opening = Lock()  # warning filters are shared by all threads
 
 
 def limit_gdal_cache(size: int = 32 * MIB) -> None:
@@ -48,12 +50,17 @@ def root_cause(error: BaseException) -> str:
     return root_cause(error.__cause__) if error.__cause__ else str(error)
 
 
+def open_quietly(path: str | Path, mode: str = "r", **options: Any) -> Any:
+    """`rasterio.open`, without its warning about plain images."""
+    with _opening, warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
+        return rasterio.open(path, mode, **options)
+
+
 def open_dataset(path: str | Path) -> rasterio.DatasetReader:
     if not is_address(path) and not Path(path).exists():
         raise HemsegError(f"{path} does not exist; check its name and folder")
     try:
-        with warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
-            return rasterio.open(path)
+        return open_quietly(path)
     except GDAL_ERRORS as error:
         raise HemsegError(f"cannot open {path} as a raster ({error}); give an image file, such as a GeoTIFF") from error
 
@@ -97,7 +104,8 @@ class RasterFile(Source):
         self.stamp = stamp(self.files[:1])
         self._open_pool()
         self.alpha: int | None = None
-        self.mask_band = dataset.mask_flag_enums[0] == [MaskFlags.per_dataset]
+        flags = dataset.mask_flag_enums[0]
+        self.mask_band = MaskFlags.per_dataset in flags and MaskFlags.alpha not in flags
         if dataset.count > 1 and ColorInterp.alpha in dataset.colorinterp:
             self.alpha = _true_alpha(self, dataset.colorinterp.index(ColorInterp.alpha))
         self.masked = self.mask_band or self.alpha is not None
@@ -158,8 +166,8 @@ class RasterFile(Source):
 def _grid(dataset: rasterio.DatasetReader) -> Grid:
     points, crs = dataset.gcps
     if points and dataset.transform.is_identity:
-        return Grid(*dataset.shape, crs=crs or None, gcps=tuple(points))
-    return Grid(*dataset.shape, dataset.transform, dataset.crs or None)
+        return Grid(dataset.height, dataset.width, crs=crs or None, gcps=tuple(points))
+    return Grid(dataset.height, dataset.width, dataset.transform, dataset.crs or None)
 
 
 def _true_alpha(source: RasterFile, index: int) -> int | None:
@@ -176,13 +184,30 @@ def _true_alpha(source: RasterFile, index: int) -> int | None:
     return index if is_alpha else None
 
 
-def raster_bands(path: str | Path) -> list[Band]:
-    """Every band of a file, or of its subdatasets, but for true alpha."""
+class _PalettedPicture(RasterFile):
+    """The red, green and blue of a picture whose pixels are only places in a palette."""
+
+    def __init__(self, dataset: rasterio.DatasetReader) -> None:
+        super().__init__(dataset)
+        palette = dataset.colormap(1)
+        self.palette = np.array([palette.get(code, (0, 0, 0, 0)) for code in range(256)], np.uint8).T
+        self.masked = True
+
+    def load(self, indices: tuple[int, ...], window: Window) -> Block:
+        (codes,), gaps = super().load((0,), window)
+        return Block(self.palette[list(indices)][:, codes], union(gaps, self.palette[3, codes] == 0))
+
+
+def raster_bands(path: str | Path, colours: bool) -> list[Band]:
+    """Every band of a file, or of its subdatasets, but for true alpha. `colours` expands a picture's palette."""
     with open_dataset(path) as dataset:
         if not dataset.count:
             if not dataset.subdatasets:
                 raise HemsegError(f"{path} holds no raster bands; give an image file, such as a GeoTIFF")
-            return [band for part in dataset.subdatasets for band in raster_bands(part)]
+            return [band for part in dataset.subdatasets for band in raster_bands(part, colours)]
+        if dataset.driver in _PICTURE_DRIVERS and colours and dataset.colorinterp == (ColorInterp.palette,):
+            picture = _PalettedPicture(dataset)
+            return [Band(picture, channel) for channel in range(3)]
         source = RasterFile(dataset)
         details = zip(dataset.descriptions, dataset.nodatavals, dataset.scales, dataset.offsets, strict=True)
         return [

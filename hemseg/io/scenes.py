@@ -75,7 +75,7 @@ def _parse_list(name: str, given: Any, kind: type) -> tuple | None:
 
 def _parse_nodata(given: Any) -> float | str | None:
     if given is None or str(given).strip().lower() == "none":
-        return given and "none"
+        return None if given is None else "none"
     try:
         return float(given)
     except (TypeError, ValueError) as error:
@@ -91,8 +91,8 @@ def open_files(paths: Sequence[str | Path], options: ReadOptions = ReadOptions()
     flags = _mask_band(options.mask) if options.mask is not None else None
     if options.bands:
         members = [members[place] for place in pick(options.bands, [band.name for band in members], name)]
-        names = distinct_names([band.name for band in members]) if _repeats(members) else [b.name for b in members]
-        members = [replace(band, name=name) for band, name in zip(members, names, strict=True)]
+        if len(set(members)) < len(members):
+            raise HemsegError(f"--bands {','.join(map(str, options.bands))} picks a band twice; name each once")
     else:
         members = without_quality_bands([band for band in members if not (flags and _same_band(band, flags))])
     if not members:
@@ -108,7 +108,7 @@ def open_files(paths: Sequence[str | Path], options: ReadOptions = ReadOptions()
     return scene
 
 
-def file_bands(path: str | Path) -> list[Band]:
+def file_bands(path: str | Path, colours: bool = False) -> list[Band]:
     """Every band of one file or store, whatever its format."""
     if is_zarr(Path(path)) or (Path(path).suffix.lower() in NETCDF_SUFFIXES and Path(path).is_file()):
         from hemseg.io.variables import stored_bands
@@ -116,7 +116,7 @@ def file_bands(path: str | Path) -> list[Band]:
         return stored_bands(Path(path))
     if Path(path).is_dir() and Path(path).name.lower().endswith((".zarr", ".zarr.partial")):
         raise HemsegError(f"{path} is not a finished Zarr store; repeat the run that writes it")
-    return raster_bands(path)
+    return raster_bands(path, colours)
 
 
 def _expand(paths: Sequence[str | Path]) -> list[str | Path]:
@@ -136,7 +136,7 @@ def _open_all(paths: Sequence[str | Path]) -> list[tuple[str | Path, list[Band]]
         suffix = Path(path).suffix.lower()
         try:
             if suffix not in _RASTER_SIDECARS or all(Path(other).suffix.lower() == suffix for other in paths):
-                files.append((path, file_bands(path)))
+                files.append((path, file_bands(path, colours=True)))
         except HemsegError as error:
             if suffix not in _TEXT_SIDECARS or not Path(path).exists():
                 raise
@@ -170,10 +170,6 @@ def _labels(stems: list[str]) -> list[str]:
     short = ["_".join(parts[shared:]) for parts in words]
     telling = all(any(map(str.isalpha, label)) and not is_placeholder(label) for label in short)
     return short if telling else stems
-
-
-def _repeats(members: Sequence[Band]) -> bool:
-    return len({band.name for band in members}) < len(members)
 
 
 def _mask_band(mask: str | Path) -> Band:

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from hemseg.errors import HemsegError
-from hemseg.io.bands import is_placeholder
+from hemseg.io.bands import is_placeholder, is_sensor_band, listing
 from hemseg.io.blocks import Block, Source, band_gaps, sample, sample_windows
 from hemseg.io.stack import Band, BandStack
 from hemseg.tiling.grid import Window
@@ -23,25 +23,22 @@ _FMASK_CODES = (0, 1, 2, 3, 4, 255)
 
 
 def without_quality_bands(members: Sequence[Band]) -> list[Band]:
-    """Leave out bands of flags. A word in every band's name, as in "qa_site_B2", marks none of them."""
-    kept = [band for band in members if not (_QUALITY.search(band.name) or _is_unnamed_fmask(band, members))]
-    if not kept:
+    """Leave out bands of flags, unless there is nothing else."""
+    flags = {band for band in members if _QUALITY.search(band.name) and not is_sensor_band(band.name)}
+    flags |= _unnamed_fmask(members)
+    if len(flags) == len(members):
         return list(members)
-    for band in members:
-        if not any(band is other for other in kept):
-            log.info(
-                "%s of %s holds quality flags, so it is no feature; --mask leaves out the pixels it flags",
-                *(band.name, band.source.name),
-            )
-    return kept
+    if names := [band.name for band in members if band in flags]:
+        log.info("Quality flags are no features, so left out: %s (--mask applies them)", listing(names))
+    return [band for band in members if band not in flags]
 
 
-def _is_unnamed_fmask(band: Band, members: Sequence[Band]) -> bool:
-    """Landsat stacks carry Fmask with its own nodata value, 255, and often with no name."""
-    if band.nodata != 255 or not is_placeholder(band.name) or band.source.dtype.kind not in "iu":
-        return False
-    alone = sum(other.nodata == 255 for other in members) == 1 < len(members)
-    return alone and bool(np.isin(sample(band.source, [band.index]), _FMASK_CODES).all())
+def _unnamed_fmask(members: Sequence[Band]) -> set[Band]:
+    """Landsat stacks carry Fmask with a nodata value of its own, 255, and often with no name."""
+    odd = [band for band in members if band.nodata == 255]
+    if len(odd) != 1 or len(members) == 1 or not is_placeholder(odd[0].name):
+        return set()
+    return set(odd) if np.isin(sample(odd[0].source, [odd[0].index]), _FMASK_CODES).all() else set()
 
 
 class _Flags(Source):
@@ -91,8 +88,8 @@ def log_gaps(scene: BandStack) -> None:
         by_band += _gaps_by_band(scene, window) if gaps else 0
     if scene.collar:
         log.info(
-            "%s declares no nodata, but a corner is %s in every band: such pixels are nodata (--nodata none keeps them)",
-            *(scene.name, " or ".join(map(str, scene.collar))),
+            "A corner is %s in every band and no nodata is declared: such pixels are nodata (see --nodata)",
+            " or ".join(map(str, scene.collar)),
         )
     if lost or scene.collar:
         pixels = "pixels" if seen == scene.grid.height * scene.grid.width else "pixels in a sample"

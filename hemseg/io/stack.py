@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from hashlib import sha256
 from itertools import groupby, product
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -60,7 +60,8 @@ def pick_bands(array: np.ndarray, indices: tuple[int, ...]) -> Block:
     """Bands of a (band, y, x) array, uncopied if they are consecutive. What is masked is a gap."""
     span = range(indices[0], indices[-1] + 1)
     picked = array[span.start : span.stop] if indices == tuple(span) else array[list(indices)]
-    return Block(np.ma.getdata(picked), np.ma.getmaskarray(picked).any(0) if np.ma.is_masked(picked) else None)
+    gaps: Any = np.ma.getmaskarray(picked).any(0) if np.ma.is_masked(picked) else None
+    return Block(np.ma.getdata(picked), gaps)
 
 
 class SameGrid:

@@ -111,9 +111,9 @@ def _per_band(array: xr.DataArray, key: str, count: int) -> list | None:
     listed = array.attrs.get(key)
     if not isinstance(listed, list | tuple | np.ndarray):
         return None
-    numbers = np.ravel(array.coords["band"]) if "band" in array.coords else np.empty(0)
+    numbers: Any = np.ravel(array.coords["band"]) if "band" in array.coords else np.empty(0)
     if numbers.dtype.kind in "iu" and len(numbers) == count and 1 <= numbers.min() <= numbers.max() <= len(listed):
-        return [listed[number - 1] for number in numbers]
+        return [listed[number - 1] for number in numbers.tolist()]
     return list(listed) if len(listed) == count else None
 
 

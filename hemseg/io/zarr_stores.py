@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from hashlib import sha256
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import zarr
@@ -27,7 +28,7 @@ class PartialStore:
         self.target, self.folder = target, target.absolute().with_name(target.name + ".partial")
         self.store, self.marks, self.note = (self.folder / part for part in _PARTS)
         self.n_tiles = len(job.windows())
-        run = {
+        run: dict[str, object] = {
             "scene": job.scene.fingerprint(),
             "model or other settings": sha256(repr((job.settings, layer)).encode()).hexdigest(),
             "tile size": [job.tile, job.halo, job.step],
@@ -96,7 +97,7 @@ def _create(path: Path, job: Job, layer: Layer) -> None:
     grid = job.scene.grid
     frame = layer_coordinates(grid, layer)
     # Format 2 and zlib are what every GDAL reads.
-    compressor = {"id": "zlib", "level": 1}
+    compressor: Any = {"id": "zlib", "level": 1}
     encoding = {name: {"compressors": [compressor], "_FillValue": None} for name in frame.coords}
     frame.reset_coords().to_zarr(path, zarr_format=2, consolidated=False, encoding=encoding)
     attributes = {key: np.asarray(value).tolist() for key, value in stored_attributes(layer, frame).items()}
