@@ -1,11 +1,15 @@
 """Accuracy and area figures. Rows of every table are map classes, and columns are reference classes."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from hemseg.evaluation.designs import Design
 from hemseg.evaluation.estimates import Estimate
+
+MAP_FIGURES = ("overall_accuracy", "kappa", "macro_f1", "mean_iou", "quantity_disagreement", "allocation_disagreement")
+CLASS_FIGURES = ("users_accuracy", "producers_accuracy", "f1", "iou", "area_share")
 
 
 @dataclass(frozen=True)
@@ -27,13 +31,21 @@ class Accuracy:
     #: Each reference class's share of the assessed area.
     area_share: tuple[Estimate, ...]
 
+    @staticmethod
+    def undefined(n_classes: int, reason: str) -> "Accuracy":
+        figure, table = Estimate.undefined(reason), np.zeros((0, 0))
+        figures: dict[str, Any] = dict.fromkeys(MAP_FIGURES, figure) | dict.fromkeys(
+            CLASS_FIGURES, (figure,) * n_classes
+        )
+        return Accuracy(table, table, **figures)
+
 
 def estimate_accuracy(design: Design, n_classes: int) -> Accuracy:
     """Every figure, from at least one scored pixel."""
     mapped, truth = design.tally["map"], design.tally["truth"]
     shape = (n_classes, n_classes)
     proportions = np.bincount(mapped * n_classes + truth, design.weights, n_classes**2).reshape(shape)
-    proportions /= proportions.sum()
+    proportions = proportions / proportions.sum()
     overall = design.ratio(mapped == truth)
     users, producers, iou, shares = zip(*(_of_class(design, index) for index in range(n_classes)), strict=True)
     f1 = tuple(map(_f1, iou))

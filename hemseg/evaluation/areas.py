@@ -54,7 +54,7 @@ def ground_areas(grid: Grid, rows: np.ndarray, columns: np.ndarray) -> np.ndarra
     if grid.crs.is_geographic:
         longitude, latitude = np.array([x, y]) * grid.crs.units_factor[1]
     else:
-        degrees = warp.transform(grid.crs, "EPSG:4326", x.ravel(), y.ravel())
+        degrees = warp.transform(grid.crs, "EPSG:4326", np.ravel(x), np.ravel(y))
         longitude, latitude = np.radians(degrees).reshape(2, 4, -1)
     with np.errstate(invalid="ignore"):
         a, b, c, d = _in_space(longitude, latitude.clip(-np.pi / 2, np.pi / 2))

@@ -41,10 +41,6 @@ def count_probabilities(probabilities: np.ndarray, keys: Columns) -> Tally:
     )
 
 
-def band_count(tally: Tally) -> int:
-    return sum(name.startswith("band ") for name in tally.sums)
-
-
 def measure_calibration(tally: Tally, band_classes: np.ndarray, weights: np.ndarray | float = 1.0) -> Calibration:
     """`band_classes` gives each band's class, in the terms of the "truth" key. `weights` is a pixel's, by row."""
     pixels, truth = tally["pixels"], tally["truth"]

@@ -41,6 +41,10 @@ class Design(ABC):
         """The mean of y, which must lie in -1 to 1."""
         return self.ratio((y + 1) / 2).scaled(2, -1)
 
+    def pixel_weights(self, tally: Tally) -> np.ndarray | float:
+        """What one pixel weighs in each row of another tally of the same pixels."""
+        return 1.0
+
     @abstractmethod
     def _with_uncertainty(self, share: float, y: np.ndarray, x: np.ndarray) -> Estimate: ...
 
@@ -68,12 +72,15 @@ class Stratified(Design):
     name = "stratified"
 
     def __init__(self, tally: Tally, areas: Mapping[int, float], sizes: Mapping[int, float] | None = None) -> None:
-        strata, self._stratum = np.unique(tally["stratum"], return_inverse=True)
+        self._strata, self._stratum = np.unique(tally["stratum"], return_inverse=True)
         self._points = np.bincount(self._stratum, tally["pixels"])
-        self._areas = np.array([areas[stratum] for stratum in strata], float)
-        self._unsampled = 1 - self._points / [sizes[stratum] for stratum in strata] if sizes else 1.0
+        self._areas = np.array([areas[stratum] for stratum in self._strata], float)
+        self._unsampled = (1 - self._points / [sizes[stratum] for stratum in self._strata]).clip(0) if sizes else 1
         self.area = float(self._areas.sum())
-        super().__init__(tally, tally["pixels"] * (self._areas / self._points)[self._stratum])
+        super().__init__(tally, tally["pixels"] * self.pixel_weights(tally))
+
+    def pixel_weights(self, tally: Tally) -> np.ndarray:
+        return (self._areas / self._points)[self._strata.searchsorted(tally["stratum"])]
 
     def _with_uncertainty(self, share: float, y: np.ndarray, x: np.ndarray) -> Estimate:
         n, counts, residual = self._points, self.tally["pixels"], y - share * x

@@ -1,6 +1,6 @@
 """Pixel counts grouped by integer keys: the small table that each tile returns, and that every figure comes from."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 Columns = Mapping[str, np.ndarray]
 
 _WIDEST_PLAIN_KEY = 4096
-_ROWS_BEFORE_MERGING = 1 << 16
+_MOST_HELD = 32
 
 
 @dataclass(frozen=True)
@@ -40,19 +40,8 @@ class Tally:
         )
 
     @classmethod
-    def merged(cls, parts: Iterable["Tally"]) -> "Tally":
+    def merged(cls, parts: Sequence["Tally"]) -> "Tally":
         """The sum of one or more tallies with the same columns."""
-        held: list[Tally] = []
-        waiting = 0
-        for part in parts:
-            held.append(part)
-            waiting += len(part)
-            if waiting > _ROWS_BEFORE_MERGING + len(held[0]):
-                held, waiting = [cls._joined(held)], 0
-        return cls._joined(held)
-
-    @classmethod
-    def _joined(cls, parts: list["Tally"]) -> "Tally":
         keys = {name: np.concatenate([part.keys[name] for part in parts]) for name in parts[0].keys}
         return cls.of(keys, **{name: np.concatenate([part.sums[name] for part in parts]) for name in parts[0].sums})
 
@@ -80,6 +69,28 @@ class Tally:
     def table(self, rows: str, columns: str, shape: tuple[int, int], of: str = "pixels") -> np.ndarray:
         """A sum as a matrix, indexed by two keys."""
         return np.bincount(self[rows] * shape[1] + self[columns], self[of], shape[0] * shape[1]).reshape(shape)
+
+
+class Tallies:
+    """Named tallies, summed tile by tile."""
+
+    def __init__(self) -> None:
+        self._parts: dict[str, list[Tally]] = {}
+
+    def add(self, tallies: Mapping[str, Tally]) -> None:
+        for name, tally in tallies.items():
+            parts = self._parts.setdefault(name, [])
+            parts.append(tally)
+            if len(parts) > _MOST_HELD:
+                parts[:] = [Tally.merged(parts)]
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._parts
+
+    def __getitem__(self, name: str) -> Tally:
+        parts = self._parts[name]
+        parts[:] = [Tally.merged(parts)]
+        return parts[0]
 
 
 def _combine(columns: Iterable[np.ndarray]) -> tuple[np.ndarray, list[np.ndarray]]:

@@ -1,0 +1,24 @@
+"""`hemseg label`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from hemseg.cli import options
+from hemseg.cli.options import PATH
+from hemseg.cli.truth import truth_options
+
+
+@click.command()
+@click.argument("clusters", type=PATH)
+@click.option("-o", "--output", type=PATH, required=True, help="The map to write.")
+@truth_options("Samples: each cluster takes the class that is commonest in it.")
+@click.option("--names", type=PATH, help="A CSV file with the columns cluster, name and, if you like, colour.")
+@options.overwrite
+@options.execution
+def label(clusters: Path, output: Path, **how: Any) -> None:
+    """Name the clusters of a map, and merge those that share a name."""
+    from hemseg.pipeline.labelling import label_clusters
+
+    click.echo("\n".join(label_clusters(clusters, output, **how)))

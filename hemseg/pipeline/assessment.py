@@ -1,0 +1,217 @@
+"""Score any tool's map against reference samples."""
+
+import os
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from hemseg.errors import HemsegError
+from hemseg.evaluation import pictures
+from hemseg.evaluation.calibration import Calibration, measure_calibration
+from hemseg.evaluation.correspondence import CLUSTER_MATCHINGS, Correspondence, check_pairing, listed, pair_classes
+from hemseg.evaluation.designs import Census, Design, Regions
+from hemseg.evaluation.findings import Mapped
+from hemseg.evaluation.pictures import EMPTY, Panel, class_indices
+from hemseg.evaluation.tally import Tally
+from hemseg.io.adapters import as_scene
+from hemseg.io.maps import open_map
+from hemseg.io.samples import open_samples
+from hemseg.pipeline.counting import Counter, Counts, mapped_classes
+from hemseg.pipeline.matching import MATCHINGS, Lesson, choose_matching, match_clusters
+from hemseg.pipeline.report import Report
+from hemseg.pipeline.results import count_lazily, is_lazy, on_grid_of, split_result
+from hemseg.pipeline.scoring import cluster_rows, scored, unscored
+from hemseg.pipeline.strata import drawn_strata, stratified_design
+from hemseg.samples.base import UNLABELLED, Samples
+from hemseg.tiling.scene import Scene
+
+DESIGNS = ("regions", "stratified", "census")
+#: A reference that labels this share of a map is wall to wall.
+_WALL_TO_WALL = 0.9
+
+
+def assess(
+    map: Any,
+    truth: Any = None,
+    *,
+    field: str | None = None,
+    layer: str | None = None,
+    crs: Any = None,
+    design: str | None = None,
+    strata: Any = None,
+    probabilities: Any = None,
+    train: Any = None,
+    match: str | None = None,
+) -> Report:
+    """The mapped areas of `map` and, given `truth`, its accuracy.
+
+    `map` is a file, an array of class codes, or the result of `Segmenter.segment`, whose probabilities are scored too.
+    `truth` and `train` are anything that `open_samples` takes, as are `field`, `layer` and `crs`. Pixels that `train`
+    labels are not scored. `design` is "regions", "stratified" or "census"; `strata` is the map that a stratified
+    sample was drawn from, if not this one. `match` is "name", "code", "many-to-one" or "one-to-one". By default both
+    follow from the inputs.
+    """
+    given = {"map": map, "truth": truth, "field": field, "layer": layer, "crs": crs, "design": design}
+    given |= {"strata": strata, "probabilities": probabilities, "train": train, "match": match}
+    _check_options(given)
+    labels, own_probabilities = split_result(map)
+    if probabilities is None and truth is not None:
+        probabilities = own_probabilities
+    classes = open_map(labels)
+    truth = None if truth is None else open_samples(truth, classes.grid, field, layer, crs)
+    if truth and design is None:
+        design = _plain_design(truth, strata)
+    counter = Counter(
+        classes.name,
+        classes.grid,
+        truth,
+        train=None if train is None else open_samples(train, classes.grid, field),
+        strata=None if strata is None else on_grid_of(classes, open_map(strata)),
+        by_region=design in (None, "regions"),
+        by_point=design == "stratified",
+    )
+    bands = None if probabilities is None else on_grid_of(classes, as_scene(probabilities))
+    counts = count_lazily(counter, labels, bands) if is_lazy(labels) else counter.run(classes, bands)
+    mapped = mapped_classes(classes, counts["all"], counter.areas.known, len(bands.bands) if bands else 0)
+    settings = {name: os.fspath(value) for name, value in given.items() if isinstance(value, str | os.PathLike)}
+    if truth is None:
+        return Report(name=classes.name, **unscored(mapped), settings=settings, draw=partial(_panels, counts, mapped))
+    return _Assessment(counter, counts, mapped, truth, classes.nodata, bands).report(design, match, settings)
+
+
+def _check_options(given: dict[str, Any]) -> None:
+    for name, choices in (("design", DESIGNS), ("match", MATCHINGS)):
+        if given[name] not in (None, *choices):
+            raise HemsegError(f"{name} is {given[name]!r}, but must be one of {', '.join(choices)}")
+    idle = [f"--{name}" for name, value in given.items() if value is not None and name != "map"]
+    if given["truth"] is None and idle:
+        raise HemsegError(f"{', '.join(idle)} cannot be used without a reference; give one with --truth")
+    if given["strata"] is not None and given["design"] not in (None, "stratified"):
+        raise HemsegError(f"--strata belongs to --design stratified, not {given['design']}; drop one of them")
+
+
+def _plain_design(truth: Samples, strata: Any) -> str | None:
+    """The design, if it can be told without counting the map."""
+    if strata is not None or drawn_strata(truth) is not None:
+        return "stratified"
+    return "census" if truth.totals.sum() >= _WALL_TO_WALL * truth.grid.height * truth.grid.width else None
+
+
+@dataclass
+class _Assessment:
+    counter: Counter
+    counts: Counts
+    mapped: Mapped
+    truth: Samples
+    nodata: int | None
+    probabilities: Scene | None
+
+    def __post_init__(self) -> None:
+        self.notes: list[str] = []
+        self.fields: dict[str, Any] = {}
+
+    def report(self, design_name: str | None, match: str | None, settings: dict[str, str]) -> Report:
+        labelled, name = self.counts["labelled"], self.counter.name
+        on_map = Lesson.of(labelled, "truth", self.truth, self.mapped.legend).table.sum()
+        tally = self._scorable(labelled)
+        if not len(tally):
+            raise HemsegError(f"every pixel of {self.truth.name} was trained on; give a reference apart from --train")
+        left_out = {"on nodata": labelled.pixels - int(on_map), "used in training": int(on_map) - tally.pixels}
+        how = match or choose_matching(self.mapped.legend, name, self.truth)
+        pairing = self._match_clusters(tally, how) if how in CLUSTER_MATCHINGS else self._pair(tally, how, not match)
+        wall_to_wall = on_map >= _WALL_TO_WALL * self.mapped.pixels.sum()
+        design = self._design(design_name or ("census" if wall_to_wall else "regions"), self._indexed(tally, pairing))
+        if design.name == "census" and not wall_to_wall:
+            self.notes.append(f"The census covers only {on_map / self.mapped.pixels.sum():.1%} of the map.")
+        calibration = None if how in CLUSTER_MATCHINGS else self._calibration(pairing, design)
+        return Report(
+            name=name,
+            **scored(design, self.mapped.regrouped(pairing.legend, pairing.of_map), left_out, self.notes),
+            **self.fields,
+            reference=f"{self.truth.name} ({self.truth.kind})",
+            matching=how,
+            calibration=calibration,
+            settings=settings | {"design": design.name, "match": how},
+            draw=partial(_panels, self.counts, self.mapped, pairing),
+        )
+
+    def _scorable(self, tally: Tally) -> Tally:
+        keep = tally["map"] != self.nodata
+        return tally.where(keep & (tally["train"] == UNLABELLED) if self.counter.train else keep)
+
+    def _indexed(self, tally: Tally, pairing: Correspondence) -> Tally:
+        found = class_indices(tally["map"], self.mapped.legend)
+        strata = tally["stratum" if self.counter.strata else "map"]
+        return tally.with_keys(
+            found=found, map=pairing.of_map[found], truth=pairing.of_truth[tally["truth"]], stratum=strata
+        )
+
+    def _pair(self, tally: Tally, by: str, check: bool) -> Correspondence:
+        if by == "code" and not self.truth.coded:
+            raise HemsegError(f"{self.truth.name} has text labels, so cannot match by code; choose a --field of codes")
+        pairing = pair_classes(self.mapped.legend, self.truth.legend, by)
+        if check:
+            confusion = self._indexed(tally, pairing).table("map", "truth", (len(pairing.legend),) * 2)
+            check_pairing(pairing, confusion, by, f"{self.counter.name} and {self.truth.name}")
+        sides = zip(("map", "reference"), pairing.one_sided(), strict=True)
+        only = [
+            f"Only the {side} has {listed([pairing.legend.names[i] for i in own])}." for side, own in sides if len(own)
+        ]
+        self.notes.append(" ".join([f"Classes were matched by {by}.", *only]))
+        return pairing
+
+    def _match_clusters(self, tally: Tally, how: str) -> Correspondence:
+        clusters, train = self.mapped.legend, self.counter.train
+        if train:
+            lesson = Lesson.of(self.counts["taught"], "train", train, clusters)
+            self.notes.append(f"Clusters were matched to classes on {train.name}.")
+        else:
+            lesson = Lesson.of(tally, "truth", self.truth, clusters)
+            self.notes.append("Clusters were matched on the scored pixels, which flatters them; --train avoids that.")
+        pairing, matches = match_clusters(clusters, lesson, self.truth, how)
+        if len(missed := pairing.one_sided()[1]):
+            self.notes.append(f"No cluster matches {listed([pairing.legend.names[index] for index in missed])}.")
+        self.fields["clusters"] = cluster_rows(self.mapped, lesson.samples.legend, matches)
+        return pairing
+
+    def _design(self, name: str, tally: Tally) -> Design:
+        if name == "stratified":
+            every_pixel = self.counts["all"]
+            return stratified_design(
+                tally, self.counter, every_pixel.where(every_pixel["map"] != self.nodata), self.notes
+            )
+        return Census(tally) if name == "census" else Regions(tally)
+
+    def _calibration(self, pairing: Correspondence, design: Design) -> Calibration | None:
+        if self.probabilities is None:
+            return None
+        name, tally = self.probabilities.name, self._scorable(self.counts["probabilities"])
+        n_bands = len(self.probabilities.bands)
+        # A map that declares no classes may lack one that the model knew.
+        band_classes = pairing.of_map if n_bands == len(pairing.of_map) else np.arange(len(pairing.legend))
+        if n_bands != len(band_classes):
+            raise HemsegError(
+                f"{name} has {n_bands} bands, but the map has {len(self.mapped.legend)} classes; "
+                "give one band for each class, in ascending order of code"
+            )
+        tally = self._indexed(tally, pairing)
+        if 2 * tally.where(band_classes[tally["top"]] == tally["map"]).pixels <= tally.pixels:
+            raise HemsegError(
+                f"the likeliest class in {name} is mostly not the map's; "
+                "give this map's probabilities, with bands in ascending order of code"
+            )
+        return measure_calibration(tally, band_classes, design.pixel_weights(tally))
+
+
+def _panels(counts: Counts, mapped: Mapped, pairing: Correspondence | None = None) -> list[Panel]:
+    overview = pictures.map_panel(counts.sketch("map"), mapped.legend)
+    if pairing is None:
+        return [overview]
+    truth, found = counts.sketch("truth"), class_indices(counts.sketch("map at truth"), mapped.legend)
+    truth = np.where((truth == EMPTY) | (found == EMPTY), EMPTY, pairing.of_truth[truth])
+    wrong = np.where(truth == EMPTY, EMPTY, pairing.of_map[found] != truth)
+    key = list(zip(pairing.legend.colours, pairing.legend.names, strict=True))
+    reference = pictures.marks_panel("Reference", "", truth, key, overview.rgba)
+    return [overview, reference, pictures.errors_panel(wrong, overview.rgba)]

@@ -1,0 +1,94 @@
+"""Name and merge the clusters of a map, from samples or from a table of names."""
+
+import logging
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from hemseg.errors import HemsegError
+from hemseg.evaluation.clusters import UNMATCHED, many_to_one
+from hemseg.evaluation.correspondence import Correspondence, listed, name_clusters
+from hemseg.io.maps import ClassMap, open_map
+from hemseg.io.outputs import check_formats, write_job
+from hemseg.io.samples import open_samples
+from hemseg.io.targets import check_targets
+from hemseg.legend import MAX_CODE, Legend
+from hemseg.pipeline.counting import Counter, mapped_classes
+from hemseg.pipeline.matching import Lesson
+from hemseg.pipeline.names import read_names
+from hemseg.tiling.grid import Window
+from hemseg.tiling.job import Job, Layer, Tile
+from hemseg.tiling.scene import Scene
+
+log = logging.getLogger(__name__)
+
+
+def label_clusters(
+    source: Path,
+    output: Path,
+    *,
+    truth: Path | None = None,
+    field: str | None = None,
+    layer: str | None = None,
+    crs: str | None = None,
+    names: Path | None = None,
+    overwrite: bool = False,
+) -> list[str]:
+    """Write `source` with its clusters named and merged. Returns a line on what became of each."""
+    if (truth is None) == (names is None):
+        raise HemsegError("give either --truth, to name clusters after samples, or --names, to name them from a table")
+    check_formats({"label": output})
+    clusters = open_map(source)
+    samples = open_samples(truth, clusters.grid, field, layer, crs) if truth else None
+    check_targets([output], [*clusters.sources, *(samples.sources if samples else filter(None, [names]))], overwrite)
+    counter = Counter(clusters.name, clusters.grid, samples)
+    counts = counter.run(clusters)
+    legend = mapped_classes(clusters, counts["all"], counter.areas.known).legend
+    if samples:
+        table = Lesson.of(counts["labelled"], "truth", samples, legend).table
+        classes, matches = samples.legend, many_to_one(table)
+        support = [
+            f" ({row.max() / row.sum():.0%} of {row.sum():,.0f} labelled px)" if row.any() else "" for row in table
+        ]
+    else:
+        assert names is not None
+        (classes, matches), support = read_names(names, legend), [""] * len(legend)
+    named = name_clusters(legend, classes, matches)
+    _warn_of_gaps(legend, named, matches)
+    write_job(_recoding(clusters, legend, named), {"label": output}, "Labelling")
+    outcomes = (f"{named.legend.codes[index]} {named.legend.names[index]}" for index in named.of_map)
+    return [f"{old} -> {new}{why}" for old, new, why in zip(legend.names, outcomes, support, strict=True)]
+
+
+def _warn_of_gaps(clusters: Legend, named: Correspondence, matches: np.ndarray) -> None:
+    if spare := [clusters.names[index] for index in np.flatnonzero(matches == UNMATCHED)]:
+        log.warning("Nothing names %s; each stays a class of its own", listed(spare))
+    if missed := [named.legend.names[index] for index in named.one_sided()[1]]:
+        log.warning("No cluster is mostly %s; classify with more clusters to find it", listed(missed))
+
+
+def _recoding(clusters: ClassMap, legend: Legend, named: Correspondence) -> Job:
+    table = np.full(MAX_CODE + 2, named.legend.nodata, named.legend.dtype)
+    table[list(legend.codes)] = np.take(named.legend.codes, named.of_map)
+    layer = Layer("label", "class", named.legend)
+    return Job(_Codes(clusters), (layer,), partial(_recode, table), repr((named.legend, named.of_map.tolist())))
+
+
+def _recode(table: np.ndarray, values: np.ndarray, padded: Window) -> Tile:
+    return {"label": table.take(np.fmin(values[0], np.float32(len(table) - 1)).astype(np.uint16))}  # fmin drops NaN
+
+
+class _Codes(Scene):
+    """A map as a scene of one band."""
+
+    def __init__(self, classes: ClassMap) -> None:
+        self.name, self.grid, self.bands = classes.name, classes.grid, ("code",)
+        self._classes = classes
+
+    def read(self, window: Window) -> np.ndarray:
+        codes = self._classes.read(window)
+        return np.where(codes == self._classes.nodata, np.float32("nan"), codes.astype(np.float32))[None]
+
+    def fingerprint(self) -> str:
+        return self._classes.fingerprint()
