@@ -10,6 +10,7 @@ from hemseg.evaluation.estimates import Estimate
 
 MAP_FIGURES = ("overall_accuracy", "kappa", "macro_f1", "mean_iou", "quantity_disagreement", "allocation_disagreement")
 CLASS_FIGURES = ("users_accuracy", "producers_accuracy", "f1", "iou", "area_share")
+_NO_AREAS = "drawn regions give no unbiased areas"
 
 
 @dataclass(frozen=True)
@@ -70,12 +71,15 @@ def estimate_accuracy(design: Design, n_classes: int) -> Accuracy:
 
 def _of_class(design: Design, index: int) -> tuple[Estimate, Estimate, Estimate, Estimate]:
     mapped, truth = design.tally["map"] == index, design.tally["truth"] == index
-    both = mapped & truth
+    both, absent = mapped & truth, "no scored pixel has this class in the reference"
+    if not (design.area or truth.any()):  # with no region drawn in it, the class had no chance to be right
+        unknown = Estimate.undefined(absent)
+        return unknown, unknown, unknown, Estimate.undefined(_NO_AREAS)
     return (
         design.ratio(both, mapped, "no scored pixel is mapped as this class"),
-        design.ratio(both, truth, "no scored pixel has this class in the reference"),
+        design.ratio(both, truth, absent),
         design.ratio(both, mapped | truth, "no scored pixel has this class, in map or reference"),
-        design.ratio(truth) if design.area else Estimate.undefined("drawn regions give no unbiased areas"),
+        design.ratio(truth) if design.area else Estimate.undefined(_NO_AREAS),
     )
 
 

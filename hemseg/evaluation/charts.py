@@ -11,7 +11,7 @@ from hemseg.legend import Legend
 
 _INK = "#24527a"
 _MOST_DOTS = 30
-_LABEL_ROOM = 52  # characters along the x axis
+_LABEL_ROOM = 44  # characters along the x axis
 
 Ticks = Sequence[tuple[float, str]]
 
@@ -40,6 +40,8 @@ class Chart:
     y_ticks: Ticks
     lines: Sequence[Line]
     key: Sequence[tuple[str, str]] = ()
+    #: Left edge, right edge and height.
+    bars: Sequence[tuple[float, float, float]] = ()
 
 
 def _round_steps(low: float, high: float, smallest_step: float = 0) -> np.ndarray:
@@ -69,8 +71,8 @@ def spectra(legend: Legend, bands: Sequence[str], means: np.ndarray) -> Chart:
         _round_steps(float(means.min()), float(means.max())),
         ((np.arange(len(bands)) + 0.5) / len(bands)).tolist(),
     )
-    labels = [name if len(name) <= 12 else "…" + name[-11:] for name in bands]
-    every = math.ceil(len(bands) * (max(map(len, labels)) + 1) / _LABEL_ROOM)
+    labels = [name.removeprefix("band ") if len(name) <= 12 else "…" + name[-11:] for name in bands]
+    every = math.ceil(len(bands) * (max(map(len, labels)) + 2) / _LABEL_ROOM)
     key = list(zip(legend.colours, legend.names, strict=True))
     lines = [
         Line(name, colour, _points(x, _shares(row, steps))) for (colour, name), row in zip(key, means, strict=True)
@@ -95,12 +97,11 @@ def convergence(changes: Sequence[float], converged: bool) -> Chart:
 def reliability(calibration: Calibration) -> Chart:
     """Accuracy against confidence, with the share of pixels at each confidence."""
     bins, total = calibration.bins, sum(each.pixels for each in calibration.bins)
-    histogram = [(edge, each.pixels / total) for each in bins for edge in (each.low, each.high)]
+    bars = [(each.low, each.high, each.pixels / total) for each in bins]
     lines = [
-        Line("share of pixels", "#ddaa33", histogram, dashed=True),
         Line("perfect calibration", "#999999", [(0, 0), (1, 1)], dashed=True),
         Line("accuracy", _INK, [(each.confidence, each.accuracy) for each in bins]),
     ]
-    ticks, key = _ticks(np.linspace(0, 100, 6)), [(line.colour, line.name) for line in reversed(lines)]
-    caption = "Below the diagonal, the probabilities are too sure."
-    return Chart("Reliability", caption, "Probability of the likeliest class, %", "%", ticks, ticks, lines, key)
+    ticks, x_label = _ticks(np.linspace(0, 100, 6)), "Probability of the likeliest class, %"
+    caption = "Below the diagonal, the probabilities are too sure. Bars show the share of pixels."
+    return Chart("Reliability", caption, x_label, "Accuracy, %", ticks, ticks, lines, bars=bars)

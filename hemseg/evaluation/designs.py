@@ -112,6 +112,13 @@ class Regions(Design):
         regions, self._region = np.unique(tally["region"], return_inverse=True)
         self.count = len(regions)
 
+    def difference(self, first: np.ndarray, second: np.ndarray) -> Estimate:
+        """The difference of two shares of the same pixels. The widest gap in any region stands for the extreme."""
+        gaps = first.astype(float) - second
+        by_region = np.bincount(self._region, self.weights * gaps) / np.bincount(self._region, self.weights)
+        reach = float(np.abs(by_region).max()) or 1.0
+        return self.signed_mean(gaps / reach).scaled(reach)
+
     def _with_uncertainty(self, share: float, y: np.ndarray, x: np.ndarray) -> Estimate:
         y, x = (np.bincount(self._region, self.weights * values) for values in (y, x))
         y, x = y[x > 0], x[x > 0]

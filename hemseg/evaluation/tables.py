@@ -111,7 +111,7 @@ def area_table(findings: Findings) -> Table:
         columns[f"{source} %"] = [percent(row["area_share"]) for row in classes]
         if findings.mapped.in_hectares:
             columns[f"{source} ha"] = [_hectares(row["area_ha"], digits) for row in classes]
-    return _from_columns("Areas", "Class", classes, columns)
+    return _from_columns("Area by class", "Class", classes, columns)
 
 
 def cluster_table(findings: Findings) -> Table:
@@ -150,11 +150,11 @@ def confusion_table(findings: Findings) -> Table:
 
 def undefined_figures(findings: Findings) -> list[str]:
     """One line for each reason why a class's accuracy is undefined."""
-    names: dict[str, list[str]] = {}
+    names: dict[str, dict[str, None]] = {}
     for row in findings.classes if findings.design else ():
         for figure in (row["users_accuracy"], row["producers_accuracy"]):
             if figure.estimate is None:
-                names.setdefault(figure.reason, []).append(row["name"])
+                names.setdefault(figure.reason, {})[row["name"]] = None
     return [f"{UNDEFINED} for {', '.join(classes)}: {reason}." for reason, classes in names.items()]
 
 
@@ -190,7 +190,8 @@ def _aligned(column: Sequence[str]) -> list[str]:
     """Values under each other, and their intervals after them."""
     parts = [cell.partition(" (") for cell in column[1:]]
     values, intervals = _padded([part[0] for part in parts]), _padded([part[1] + part[2] for part in parts], left=True)
-    return _padded([column[0], *map(str.__add__, values, intervals)])
+    cells = list(map(str.__add__, values, intervals))
+    return _padded([column[0].center(len(cells[0])) if intervals[0] else column[0], *cells])
 
 
 def _padded(cells: Sequence[str], left: bool = False) -> list[str]:

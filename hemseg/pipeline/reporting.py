@@ -77,7 +77,7 @@ def _validated(validation: Validation, mapped: Mapped) -> dict[str, Any]:
         "reference": validation.description,
         "calibration": validation.calibration,
         "per_pixel_accuracy": design.ratio(alone),
-        "context_gain": design.signed_mean(right.astype(int) - alone),
+        "context_gain": design.difference(right, alone),
     }
 
 
@@ -129,7 +129,7 @@ def _display_bands(names: tuple[str, ...]) -> list[int]:
         if all(found):
             return [matches[0] for matches in found]
     count = len(names)
-    return [0, 1, 2] if count == 3 else [2 * count // 3, count // 3, 0] if count > 1 else [0, 0, 0]
+    return [0, 1, 2] if count == 3 else [2 * count // 3, count // 3, count // 10] if count > 1 else [0, 0, 0]
 
 
 def _picture_layers(job: Job, window: Window, bands: list[int]) -> Tile:

@@ -1,14 +1,17 @@
 """Maps that are xarray objects, perhaps not yet computed."""
 
-from copy import copy
 from itertools import accumulate, pairwise, product
+from os import PathLike
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 
 from hemseg.errors import HemsegError
-from hemseg.io.adapters import is_xarray
+from hemseg.io.adapters import array_bands, is_xarray
 from hemseg.io.maps import ClassMap, open_map
+from hemseg.io.scenes import file_bands
+from hemseg.io.stack import BandStack
 from hemseg.pipeline.counting import TILE, Counter, Counts, TileCounts
 from hemseg.samples.placement import _coincide
 from hemseg.tiling.grid import Window
@@ -22,6 +25,21 @@ def split_result(data: Any) -> tuple[Any, Any]:
     if is_xarray(data) and "label" in getattr(data, "data_vars", ()):
         return data["label"], data.get("probability")
     return data, None
+
+
+def open_probabilities(data: Any) -> Scene:
+    """Every band as it is: a class may be called "mask", which in a scene would mark a band of flags."""
+    kind, name = BandStack, "the probabilities"
+    if isinstance(data, str | PathLike):
+        name, bands = Path(data).name, file_bands(str(data))
+    elif is_xarray(data):
+        from hemseg.io.chunked import ChunkedStack
+        from hemseg.io.variables import variable_bands
+
+        kind, bands = ChunkedStack if data.chunks else BandStack, variable_bands(data, name)
+    else:
+        bands = array_bands(data)
+    return kind(name, bands[0].source.grid, bands, find_collar=False)
 
 
 def on_grid_of(classes: ClassMap, other: Raster) -> Raster:
@@ -52,7 +70,7 @@ def count_lazily(counter: Counter, labels: Any, probabilities: Scene | None) -> 
         bands = probabilities.chunked.rechunk((-1, *codes.chunks)).to_delayed(optimize_graph=False).ravel()
     else:
         bands = [dask.delayed(probabilities, traverse=False)] * len(blocks)
-    shared = dask.delayed((counter, copy(labels.attrs), copy(labels.encoding)), traverse=False)
+    shared = dask.delayed((counter, labels.attrs, labels.encoding), traverse=False)
     tasks = [dask.delayed(_count_chunk)(shared, *each) for each in zip(windows, blocks, bands, strict=True)]
     return Counts(counter.lattice, (tile for chunk in dask.compute(*tasks) for tile in chunk))
 

@@ -57,6 +57,8 @@ def stratified_design(points: Tally, counter: Counter, mapped: Tally, notes: lis
     drawn = points.by("stratum")
     if len(lonely := drawn["stratum"][drawn["pixels"] == 1]):
         notes.append(f"Intervals are rough, since a stratum has only one point: {listed(list(map(str, lonely)))}.")
+    if not truth.points:
+        notes.append(f"Each labelled pixel of {truth.name} was taken for a point drawn at random.")
     notes.append(f"The strata are the classes of {source.name}.")
     return Stratified(points, areas, sizes if counter.strata else None)
 

@@ -56,7 +56,8 @@ def validate(splits: Sequence[Split], fit: Callable[[Samples], "Segmenter"], sce
     """Fit on each split's training part, and classify its test part with and without context."""
     first, counts, taught = splits[0], Counts(Lattice.over(scene.grid)), []
     legend = first.test.legend
-    _sketch_training(first.train, counts)
+    for split in splits[:2]:  # between them, two folds train on every sample
+        _sketch_training(split.train, counts)
     for fold, split in enumerate(splits, start=1):
         log.info(
             "Fitting without the test regions of %s", f"fold {fold} of {len(splits)}" if splits[1:] else "the split"
