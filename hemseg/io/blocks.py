@@ -123,6 +123,7 @@ def cache_shape(native: tuple[int, int], grid: Grid, pixel_bytes: int) -> tuple[
     height, width = native
     striped = width >= grid.width
     width = grid.width if striped else width * max(1, 256 // width)
+    height = min(height, max(1, _CACHE_CAP // 3 // (width * pixel_bytes)))  # a file may be one huge block
     rows = min(64 if striped else 256, 16 * MIB // (width * pixel_bytes))
     return min(height * max(1, rows // height), grid.height), width
 

@@ -1,7 +1,7 @@
 """Grids and layers in xarray's and CF's terms, both ways."""
 
 import logging
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import rioxarray  # noqa: F401 (adds .rio)
 import xarray as xr
 from affine import Affine
 from rasterio.control import GroundControlPoint
+from rasterio.crs import CRS
 
 from hemseg.errors import HemsegError
 from hemseg.io import legends
@@ -64,20 +65,33 @@ def read_grid(data: Labelled) -> Grid:
         data = next(array for array in data.data_vars.values() if {y, x} <= set(array.dims))
     shape = data.sizes[y], data.sizes[x]
     mapping = data.coords[data.rio.grid_mapping].attrs if data.rio.grid_mapping in data.coords else {}
-    stored = Affine.from_gdal(*map(float, mapping["GeoTransform"].split())) if "GeoTransform" in mapping else None
-    stored = stored or Affine.identity()
+    stored = stored_transform(mapping) or Affine.identity()
+    crs = data.rio.crs or _zarr_crs(data)
     if (points := data.rio.get_gcps() if "gcps" in mapping else None) and stored.is_identity:
         inverse = ~(_fit(data, "row", "column", stored) or stored)
         moved = (GroundControlPoint(*(inverse * (p.col, p.row))[::-1], p.x, p.y, p.z, p.id, p.info) for p in points)
-        return Grid(*shape, crs=data.rio.crs, gcps=tuple(moved))
+        return Grid(*shape, crs=crs, gcps=tuple(moved))
     if stored.b or stored.d:
-        return Grid(
-            *shape, stored * (_fit(data, "row", "column", Affine.identity()) or Affine.identity()), data.rio.crs
-        )
+        return Grid(*shape, stored * (_fit(data, "row", "column", Affine.identity()) or Affine.identity()), crs)
     if transform := _fit(data, y, x, stored):
-        return Grid(*shape, transform, data.rio.crs)
+        return Grid(*shape, transform, crs)
     log.warning("The coordinates %s and %s are not evenly spaced, so the pixels count as not georeferenced", y, x)
     return Grid(*shape)
+
+
+def stored_transform(attributes: Mapping[Any, Any]) -> Affine | None:
+    numbers = attributes.get("GeoTransform")
+    return (
+        None
+        if numbers is None
+        else Affine.from_gdal(*map(float, numbers.split() if isinstance(numbers, str) else numbers))
+    )
+
+
+def _zarr_crs(data: xr.DataArray) -> CRS | None:
+    """The CRS as GDAL notes it in a Zarr store."""
+    note = data.attrs.get("_CRS", {})
+    return CRS.from_user_input(text) if (text := note.get("wkt") or note.get("url")) else None
 
 
 def _fit(data: xr.DataArray, y: Hashable, x: Hashable, stored: Affine) -> Affine | None:
@@ -105,7 +119,7 @@ def grid_coordinates(grid: Grid) -> xr.Dataset:
     else:  # no axis has map coordinates; these let a slice keep its place
         frame = xr.Dataset(coords={"row": ("y", rows), "column": ("x", columns)})
     if grid.gcps:
-        return frame.rio.write_gcps(list(grid.gcps), grid.crs)
+        return frame.rio.write_gcps(list(grid.gcps), grid.crs).rio.write_transform(transform)
     if grid.crs:
         frame = frame.rio.write_crs(grid.crs)
         frame = frame.rio.write_coordinate_system() if upright else frame

@@ -1,6 +1,7 @@
 """xarray variables, in memory, on Dask or in a NetCDF file or Zarr store, as sources of bands."""
 
 import sys
+import warnings
 from collections.abc import Hashable
 from dataclasses import replace
 from itertools import product
@@ -14,8 +15,8 @@ from affine import Affine
 from dask.base import tokenize
 
 from hemseg.errors import HemsegError, import_extra
-from hemseg.io.blocks import MIB, Block, Source, cache_shape
-from hemseg.io.coordinates import Labelled, read_grid, spatial_dims, with_grid_mapping
+from hemseg.io.blocks import Block, Source, cache_shape
+from hemseg.io.coordinates import Labelled, read_grid, spatial_dims, stored_transform, with_grid_mapping
 from hemseg.io.rasters import stamp
 from hemseg.io.stack import Band, MemorySource, pick_bands, require_real
 from hemseg.tiling.grid import Grid, Window
@@ -33,14 +34,13 @@ class LazyVariable(Source):
         self.dtype = np.dtype(f"u{variable.dtype.itemsize}") if unsigned else variable.dtype
         self.count = prod(size for dim, size in variable.sizes.items() if dim not in dims)
         self.masked = variable.chunks is not None and np.ma.isMaskedArray(variable.data._meta)
+        self.on_cluster = _is_on_cluster(variable)
         stored = variable.encoding.get("preferred_chunks", {})
         chunks = {dim: max(sizes) for dim, sizes in variable.chunksizes.items()} or stored
         height, width = (int(np.max(chunks.get(dim, 512))) for dim in dims)
-        pixel_bytes = max(1, self.count * self.dtype.itemsize)
-        width = min(width, max(grid.width, 1))
-        self.block_shape = cache_shape(
-            (max(1, min(height, 256 * MIB // (width * pixel_bytes))), width), grid, pixel_bytes
-        )
+        # A worker that waited for another's block would hold the very thread that is needed to compute it.
+        if not self.on_cluster:
+            self.block_shape = cache_shape((height, width), grid, self.count * self.dtype.itemsize)
         #: Whether rows are stored from south to north, and read the other way.
         self.flipped = False
 
@@ -54,12 +54,17 @@ class LazyVariable(Source):
             window = window._replace(top=self.grid.height - window.bottom, bottom=self.grid.height - window.top)
         part = self.variable.isel(dict(zip(self.dims, window.slices, strict=True)))
         try:
-            array = _computed(self.cube(part)) if part.chunks else self.cube(part.load())
+            array = self._compute(self.cube(part)) if part.chunks else self.cube(part.load())
         except (OSError, RuntimeError) as error:
             if not self.files:
                 raise
             raise HemsegError(f"cannot read {self.files[0]} ({error}); fetch or export it again") from error
-        return pick_bands(array[:, ::-1] if self.flipped else array, indices)
+        values, gaps = pick_bands(array[:, ::-1] if self.flipped else array, indices)
+        return Block(values if len(values) == len(array) else values.copy(), gaps)  # a view would cache every band
+
+    def _compute(self, array: Any) -> np.ndarray:
+        """In the calling thread, which is one of many already, unless the chunks live on a cluster."""
+        return array.compute(scheduler=sys.modules["distributed"].get_client() if self.on_cluster else "synchronous")
 
     def fingerprint(self) -> str:
         if not self.files:
@@ -67,10 +72,11 @@ class LazyVariable(Source):
         return self.name + stamp([*self.files, *sorted(self.files[0].rglob("*"))])
 
 
-def _computed(array: Any) -> np.ndarray:
-    """Compute in the calling thread, which is one of many already, unless the chunks live on a cluster."""
-    on_cluster = "distributed" in sys.modules and sys.modules["distributed"].futures_of(array)
-    return array.compute(scheduler=sys.modules["distributed"].get_client() if on_cluster else "synchronous")
+def _is_on_cluster(variable: xr.Variable) -> bool:
+    if "distributed" not in sys.modules or not variable.chunks:
+        return False
+    layers = [list(layer.values()) for layer in variable.data.dask.layers.values() if layer.is_materialized()]
+    return bool(sys.modules["distributed"].futures_of(layers))
 
 
 def variable_bands(data: Labelled, name: str) -> list[Band]:
@@ -141,23 +147,33 @@ def _axis_labels(array: xr.DataArray, dim: Hashable) -> tuple[bool, list[str]]:
 
 def stored_bands(path: Path) -> list[Band]:
     """The bands of a NetCDF file or a Zarr store of either format."""
-    bands = variable_bands(_open_stored(path), path.name)
+    data = _open_stored(path)
+    bands = variable_bands(data, path.name)
     if not bands:
         raise HemsegError(f"{path} has no numeric variable on a grid; give a file of images")
+    grid = bands[0].source.grid
+    # GDAL stores NetCDF rows from the south and shows them from the north; so a converted file keeps its grid.
+    flipped = path.is_file() and bool(grid.crs) and grid.transform.e > 0 and not _states_south_up(data)
     for source in {band.source for band in bands}:
-        source.files, grid = (path.resolve(),), source.grid
-        north_up = grid.transform * Affine(1, 0, 0, 0, -1, grid.height)
-        # As GDAL does, which stores NetCDF rows from the south, so that a converted file keeps its grid.
-        if isinstance(source, LazyVariable) and path.is_file() and grid.crs and grid.transform.e > 0 and not grid.gcps:
-            source.flipped, source.grid = True, replace(grid, transform=north_up)
+        source.files = (path.resolve(),)
+        if flipped and isinstance(source, LazyVariable):
+            source.flipped = True
+            source.grid = replace(grid, transform=grid.transform * Affine(1, 0, 0, 0, -1, grid.height))
     return bands
+
+
+def _states_south_up(data: xr.Dataset) -> bool:
+    transforms = (stored_transform(variable.attrs) for variable in data.variables.values())
+    return any(transform and transform.e > 0 for transform in transforms)
 
 
 def _open_stored(path: Path) -> xr.Dataset:
     options: dict[str, Any] = {"engine": "zarr", "consolidated": False} if path.is_dir() else {"engine": "netcdf4"}
     import_extra(*(("zarr", "zarr") if path.is_dir() else ("netCDF4", "netcdf")))
     try:
-        data = xr.open_dataset(path.resolve(), mask_and_scale=False, decode_timedelta=False, cache=False, **options)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Object at pam.aux.xml")  # GDAL leaves it in stores
+            data = xr.open_dataset(path.resolve(), mask_and_scale=False, decode_timedelta=False, cache=False, **options)
         spatial_dims(data)
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise HemsegError(

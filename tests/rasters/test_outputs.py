@@ -1,0 +1,164 @@
+"""Outputs, read back with GDAL and xarray."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import rasterio
+import tifffile
+import xarray as xr
+from affine import Affine
+from numpy.testing import assert_allclose, assert_array_equal
+from rasterio.control import GroundControlPoint
+
+from hemseg.errors import HemsegError
+from hemseg.io import geotiff
+from hemseg.io.adapters import as_scene
+from hemseg.io.maps import open_map
+from hemseg.io.outputs import check_formats, write_job
+from hemseg.legend import Legend
+from hemseg.tiling.execution import running_on
+from tests.helpers import ROOT, UTM, read_raster, write_raster
+from tests.rasters.jobs import LEGEND, expected, make_job, pixels, whole
+
+LAYERS = ("label", "probability", "entropy")
+
+
+def write_all(job, folder, suffix=".tif"):
+    folder.mkdir(exist_ok=True)
+    paths = {name: folder / f"{name}{suffix}" for name in LAYERS}
+    write_job(job, paths, "test")
+    return paths
+
+
+@pytest.fixture
+def scene(tmp_path):
+    return write_raster(tmp_path / "scene.tif", pixels(), nodata=7)
+
+
+@pytest.mark.parametrize("suffix", [".tif", ".zarr", ".nc"])
+def test_every_format_reads_back_with_gdal_and_hemseg(scene, tmp_path, suffix):
+    (calls := tmp_path / "calls").mkdir()
+    job = make_job(scene, calls=calls)
+    paths, right = write_all(job, tmp_path / "out", suffix), expected(job)
+    assert len(list(calls.iterdir())) == len(job.windows())
+    assert {path.name for path in (tmp_path / "out").iterdir()} - {"label.tif.aux.xml"} == {
+        p.name for p in paths.values()
+    }
+    for name, path in paths.items():
+        with rasterio.open(path) as file:
+            assert (file.crs, file.transform) == tuple(UTM.values())
+            values = file.read(masked=True).astype(float).filled(0 if name == "label" else np.nan) * file.scales[0]
+            assert_allclose(values.squeeze(), right[name], atol=5.1e-5)
+    classes, shares = open_map(paths["label"]), as_scene(paths["probability"])
+    assert (classes.legend, classes.nodata, classes.grid) == (LEGEND, 0, job.scene.grid)
+    assert shares.bands == LEGEND.names
+    assert_allclose(whole(shares), right["probability"], atol=5.1e-5)
+
+
+@pytest.mark.parametrize("suffix", [".zarr", ".nc"])
+def test_stores_follow_cf(scene, tmp_path, suffix):
+    paths = write_all(job := make_job(scene), tmp_path, suffix)
+    label = xr.load_dataset(paths["label"], decode_coords="all", mask_and_scale=False).label
+    assert_array_equal(label, expected(job)["label"], strict=True)
+    assert list(label.flag_values) == list(LEGEND.codes) and len(label.flag_meanings.split()) == 3
+    assert (label.encoding["grid_mapping"], label.rio.crs, label.rio.nodata) == ("spatial_ref", UTM["crs"], 0)
+    shares = xr.load_dataset(paths["probability"]).probability
+    assert_allclose(shares.sel({"class": "Forêt"}), expected(job)["probability"][0], atol=5.1e-5)
+
+
+def test_a_geotiff_is_cloud_optimized_and_the_same_for_any_tiles_and_workers(tmp_path, monkeypatch):
+    scene, contents = write_raster(tmp_path / "scene.tif", pixels(1, 1031, 530), nodata=7), []
+    for tile, workers in ((512, 1), (128, 4), (500, 2), (2000, 1), (333, 3)):
+        if tile == 333:
+            monkeypatch.setattr(geotiff, "_MAX_PLAIN_SCRATCH", 0)
+        with running_on(workers):
+            paths = write_all(job := make_job(scene, tile), tmp_path / "out")
+        contents.append([hash(path.read_bytes()) for path in paths.values()])
+    assert contents == contents[:1] * 5
+    for level in (0, 1):
+        with rasterio.open(paths["label"], overview_level=level) as overview:
+            assert_array_equal(overview.read(1), expected(job)["label"][:: 2 << level, :: 2 << level])
+    for path in paths.values():
+        with tifffile.TiffFile(path) as file:
+            starts = [min(page.dataoffsets) for page in file.pages]
+            assert len(starts) == 3 and starts == sorted(starts, reverse=True)
+            assert all(page.is_tiled and page.compression == 8 and page.offset < starts[-1] for page in file.pages)
+
+
+@pytest.mark.skipif(not shutil.which("gdalinfo"), reason="gdalinfo is not installed")
+def test_gdalinfo_shows_names_and_colours(scene, tmp_path):
+    path = write_all(make_job(scene), tmp_path)["label"]
+    info = json.loads(subprocess.run(["gdalinfo", "-json", path], capture_output=True, check=True).stdout)
+    (band,) = info["bands"]
+    assert tuple(band["categories"][code] for code in LEGEND.codes) == LEGEND.names
+    assert (band["colorTable"]["entries"][3], band["noDataValue"]) == ([16, 32, 48, 255], 0)
+    assert info["metadata"]["IMAGE_STRUCTURE"]["LAYOUT"] == "COG"
+
+
+@pytest.mark.parametrize("codes", [(0, 1), (0, 255), (111, 311, 512), range(1, 256)])
+def test_codes_are_kept_and_the_legend_outlives_its_sidecar(scene, tmp_path, codes):
+    legend = Legend.of(codes, {codes[0]: 'a "b" &amp; <c>\x01'})
+    paths = write_all(job := make_job(scene, legend=legend), tmp_path)
+    assert_array_equal(read_raster(paths["label"]), expected(job)["label"], strict=True)
+    assert len(read_raster(paths["probability"])) == len(codes)
+    (tmp_path / "label.tif.aux.xml").unlink()
+    assert (open_map(paths["label"]).legend, open_map(paths["label"]).nodata) == (legend, legend.nodata)
+
+
+GRIDS = {
+    "rotated": {"transform": UTM["transform"] * Affine.rotation(20)},
+    "south-up": {"transform": Affine(10, 0, 500_000, 0, 10, 5_400_000)},
+    "no crs": {"crs": None},
+    "plain": {"crs": None, "transform": None},
+    "gcps": {"transform": None, "gcps": [GroundControlPoint(r, c, c, -r) for r, c in ((0, 0), (9, 0), (0, 9))]},
+}
+
+
+@pytest.mark.parametrize("suffix", [".tif", ".zarr", ".nc"])
+@pytest.mark.parametrize("case", [*GRIDS, (257, 131), (1, 40), (3, 2), (40, 129)])
+def test_odd_grids_are_kept(tmp_path, case, suffix):
+    values = pixels() if case in GRIDS else pixels(1, *case)
+    job = make_job(write_raster(tmp_path / "scene.tif", values, **GRIDS.get(case, {})), tile=128)
+    write_job(job, {"label": tmp_path / f"map{suffix}"}, "test")
+    classes, grid = open_map(tmp_path / f"map{suffix}"), job.scene.grid
+    assert classes.grid == grid
+    assert [(p.row, p.col, p.x, p.y) for p in classes.grid.gcps] == [(p.row, p.col, p.x, p.y) for p in grid.gcps]
+    assert_array_equal(classes.read(grid.whole), expected(job)["label"])
+
+
+@pytest.mark.parametrize("suffix", [".tif", ".zarr", ".nc"])
+def test_an_all_nodata_scene_leaves_nothing_but_one_valid_pixel_is_a_map(tmp_path, suffix):
+    values = np.full((70, 90), np.nan)
+    with pytest.raises(HemsegError, match="every pixel of the array is nodata"):
+        write_all(make_job(values), tmp_path, suffix)
+    assert not list(tmp_path.iterdir())
+    values[40, 50] = 1
+    classes = open_map(write_all(make_job(values), tmp_path, suffix)["label"])
+    assert np.count_nonzero(classes.read(classes.grid.whole)) == 1
+
+
+def test_formats_are_checked_early(monkeypatch):
+    check_formats(["a.TIF", None, "b.zarr", "c.nc"])
+    with pytest.raises(HemsegError, match=r"map\.png; end it in"):
+        check_formats({"label": "map.png"})
+    monkeypatch.setitem(sys.modules, "netCDF4", None)
+    with pytest.raises(HemsegError, match="'netcdf' extra"):
+        check_formats(["map.nc"])
+
+
+def test_geotiff_to_geotiff_needs_no_heavy_library(scene, tmp_path):
+    script = f"""
+import sys
+from hemseg.io.maps import open_map
+from hemseg.io.outputs import write_job
+from tests.rasters.jobs import make_job
+write_job(make_job({str(scene)!r}), {{"label": {str(tmp_path / "map.tif")!r}}}, "test")
+open_map({str(tmp_path / "map.tif")!r})
+print(*{{"xarray", "pandas", "dask.array", "pyproj", "zarr", "numba"}} & set(sys.modules))"""
+    assert (
+        subprocess.run([sys.executable, "-c", script], capture_output=True, check=True, cwd=ROOT).stdout.strip() == b""
+    )
