@@ -8,6 +8,7 @@ from itertools import product
 from math import prod
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 import numpy as np
 import xarray as xr
@@ -172,11 +173,15 @@ def _open_stored(path: Path) -> xr.Dataset:
     import_extra(*(("zarr", "zarr") if path.is_dir() else ("netCDF4", "netcdf")))
     try:
         with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Object at pam.aux.xml")  # GDAL leaves it in stores
+            warnings.filterwarnings("ignore", "Object at pam.aux.xml")
             data = xr.open_dataset(path.resolve(), mask_and_scale=False, decode_timedelta=False, cache=False, **options)
         spatial_dims(data)
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise HemsegError(
             f"cannot open {path} as a scene ({error}); it needs variables with named dimensions, at its top level"
         ) from error
+    # For a store with its bands last, GDAL notes the CRS only in this file.
+    if (path / "pam.aux.xml").is_file() and (wkt := ElementTree.parse(path / "pam.aux.xml").findtext("Array/SRS")):
+        for variable in data.data_vars.values():
+            variable.attrs.setdefault("_CRS", {"wkt": wkt})
     return data
