@@ -1,0 +1,113 @@
+"""The hybrid model's prior, and its posterior marginals: up the trees, across the coarse grid, and down again."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from hemseg.errors import HemsegError
+from hemseg.inference.coarse import MAX_COUPLING, gibbs, propagate
+from hemseg.inference.pixels import sweep_pixels
+from hemseg.inference.tree import sweep_down, sweep_up
+
+MAX_LEVELS = 16
+# A product of four messages must stay well inside float32's range.
+MAX_BETA = 10.0
+_PROPAGATION_SWEEPS = 6
+_PIXEL_WEIGHT = 1.25
+
+
+@dataclass(frozen=True)
+class Prior:
+    """The Potts prior, and how its marginals are found.
+
+    `betas` run from the pixels' links upward, and the last serves all higher ones. `coupling` is the paper's 2^N·α.
+    With `samples`, the coarse grid is Gibbs-sampled; without, beliefs are propagated over it.
+    """
+
+    levels: int = 2
+    betas: tuple[float, ...] = (5.0,)
+    coupling: float = 1.6
+    samples: int = 0
+    pixel_sweeps: int = 4
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.levels <= MAX_LEVELS:
+            raise HemsegError(f"levels is {self.levels}, but must lie in 0 to {MAX_LEVELS}")
+        if not self.betas or not all(0 <= beta <= MAX_BETA for beta in self.betas):
+            raise HemsegError(f"beta is {', '.join(map(str, self.betas))}, but must lie in 0 to {MAX_BETA:g}")
+        if not self.coupling >= 0:
+            raise HemsegError(f"alpha is {self.alpha}, but must not be negative")
+
+    @property
+    def alpha(self) -> float:
+        return self.coupling / self.step
+
+    @property
+    def step(self) -> int:
+        """The side of one tree, in pixels."""
+        return 1 << self.levels
+
+    @property
+    def halo(self) -> int:
+        """How far the prior carries evidence, in pixels."""
+        return max(32 if self.samples else 16, 4 * self.step)
+
+    def leak(self, level: int) -> np.float32:
+        """exp(-β) of the links above `level`, where 0 is the pixels."""
+        return np.float32(np.exp(-self.betas[min(level, len(self.betas) - 1)]))
+
+
+class Posterior(NamedTuple):
+    """(y, class, x) arrays by level, the pixels first: beliefs given the data below, and marginals given all data."""
+
+    beliefs: list[np.ndarray]
+    marginals: list[np.ndarray]
+
+
+def infer(evidence: np.ndarray, prior: Prior, width: int, top: int = 0, left: int = 0) -> Posterior:
+    """The paper's semi-iterative inference, from each pixel's normalised likelihoods.
+
+    Rows hold `width` pixels before their padding. (`top`, `left`), multiples of `prior.step`, place them in the scene.
+    """
+    beliefs = [evidence]
+    for level in range(prior.levels):
+        beliefs.append(sweep_up(beliefs[-1], prior.leak(level))[0])
+    if prior.samples:
+        marginals = [sample_coarse(beliefs[-1], prior, width, top, left)[0]]
+    else:
+        marginals = [propagate(beliefs[-1], min(prior.coupling, MAX_COUPLING), _PROPAGATION_SWEEPS)]
+    for level in reversed(range(prior.levels)):
+        marginals.insert(0, sweep_down(marginals[0], beliefs[level], prior.leak(level)))
+    return Posterior(beliefs, marginals)
+
+
+def sample_coarse(beliefs: np.ndarray, prior: Prior, width: int, top: int, left: int) -> tuple[np.ndarray, np.ndarray]:
+    """`gibbs` on the roots' beliefs, with sizes and places given in pixels."""
+    kept = prior.samples or 20
+    sites, coupling = -(-width // prior.step), min(prior.coupling, MAX_COUPLING)
+    return gibbs(beliefs, sites, coupling, kept // 2, kept, prior.seed, top // prior.step, left // prior.step)
+
+
+def pixel_marginals(
+    evidence: np.ndarray, valid: np.ndarray, prior: Prior, width: int, top: int = 0, left: int = 0
+) -> np.ndarray:
+    """P(pixel's class | all data), (y, class, x): `infer`, then the prior's pixel sweeps."""
+    marginals = infer(evidence, prior, width, top, left).marginals[0]
+    if prior.pixel_sweeps:
+        sweep_pixels(marginals, evidence, valid, _PIXEL_WEIGHT, prior.pixel_sweeps)
+    return marginals
+
+
+def context_gain(evidence: np.ndarray, prior: Prior) -> float:
+    """log p(data) with one full tree, less log p(data) with independent pixels. Exact, and cheap."""
+    classes, gain, level = evidence.shape[1], 0.0, 0
+    side = max(evidence.shape[0], evidence.shape[2])
+    while 1 << level < side:
+        leak = prior.leak(level)
+        evidence, masses = sweep_up(evidence, leak)
+        silent = (1 + (classes - 1) * float(leak)) ** 4 / classes**3  # the mass of four children with no data
+        gain += float(np.log(masses / np.float32(silent)).sum(dtype=np.float64))
+        level += 1
+    return gain
