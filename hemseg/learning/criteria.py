@@ -1,0 +1,39 @@
+"""Evidence, without labels, for the number of classes and the number of levels."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from hemseg.inference.hybrid import Prior, context_gain, infer
+from hemseg.learning.em import Batch
+from hemseg.likelihoods.leaves import Leaves
+from hemseg.tiling.execution import map_threads
+
+_HIDDEN_EVERY = 5
+
+
+def log_likelihood(leaves: Leaves, prior: Prior, batches: Sequence[Batch]) -> float:
+    """Nats for each pixel under full trees, up to a constant: exact, where the hybrid's likelihood is intractable."""
+
+    def of_batch(batch: Batch) -> float:
+        beliefs, log_totals = leaves.evidence(batch.pixels)
+        alone = (log_totals[batch.pixels.valid > 0].astype(np.float64) - np.log2(beliefs.shape[1])).sum() * np.log(2)
+        return alone + context_gain(beliefs, prior)
+
+    return float(sum(map_threads(of_batch, batches)) / sum(int(batch.pixels.valid.sum()) for batch in batches))
+
+
+def predictive_gains(leaves: Leaves, priors: Sequence[Prior], batches: Sequence[Batch]) -> np.ndarray:
+    """(prior, pixel): hide some pixels, and score how well their context predicts them, in nats over no context."""
+    return np.concatenate(list(map_threads(partial(_predict_hidden, leaves, priors), batches)), axis=1)
+
+
+def _predict_hidden(leaves: Leaves, priors: Sequence[Prior], batch: Batch) -> np.ndarray:
+    evidence = leaves.evidence(batch.pixels).beliefs
+    classes = evidence.shape[1]
+    y, x = (_HIDDEN_EVERY * places for places in np.nonzero(batch.counted[::_HIDDEN_EVERY, ::_HIDDEN_EVERY]))
+    hidden = evidence[y, :, x]
+    evidence[y, :, x] = 1 / classes
+    guesses = (infer(evidence, prior, batch.pixels.width).marginals[0][y, :, x] for prior in priors)
+    return np.log([classes * (guess * hidden).sum(1, dtype=np.float64) for guess in guesses])

@@ -1,0 +1,86 @@
+"""What a model remembers of the scene it was fitted on, and whether another scene is like it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from hemseg.errors import HemsegError
+from hemseg.learning.model import Model, Reference
+from hemseg.learning.scaling import sample_runs
+from hemseg.learning.survey import spread, survey
+from hemseg.likelihoods.classifiers import Precomputed
+from hemseg.likelihoods.features import Pixels
+from hemseg.likelihoods.leaves import Leaves
+from hemseg.tiling.grid import Grid, Window
+from hemseg.tiling.scene import Scene
+
+_PIXELS, _WINDOWS = 25_600, 25
+
+
+def glance_windows(grid: Grid) -> list[Window]:
+    return spread(grid, _PIXELS, _WINDOWS)
+
+
+def glance(scene: Scene) -> np.ndarray:
+    """A small (pixel, band) sample from all over the scene."""
+    return sample_runs([stack.values for stack in survey(scene, _PIXELS, _WINDOWS)])[0]
+
+
+def distances(leaves: Leaves, table: np.ndarray) -> np.ndarray:
+    """Of each (pixel, band) row to its nearest component, squared."""
+    return leaves.distances(Pixels(table.T[:, None], leaves.features))[0, : len(table)]
+
+
+def reference_of(leaves: Leaves, seen: np.ndarray, known: np.ndarray) -> Reference:
+    """`seen` samples the whole scene, and `known` the pixels that the classes were fitted to."""
+    low, middle, high = np.percentile(seen, [25, 50, 75], axis=0)
+    count = len(leaves.features)
+    gaussian = count + 2 * np.sqrt(10 * count) + 20  # a χ² passes this less than once in e¹⁰ (Laurent and Massart)
+    outlier = max(gaussian, np.percentile(distances(leaves, known), 99.5))
+    typical = max(np.median(distances(leaves, seen)), count / 4)
+    return Reference(middle, np.where(high > low, high - low, seen.std(0)), float(typical), float(outlier))
+
+
+def strangeness(model: Model, table: np.ndarray) -> float:
+    """The median distance of these pixels to the classes, over that in the scene of the fit."""
+    return float(np.median(distances(model.leaves, table)) / model.reference.typical_distance)
+
+
+def check_fit(model: Model, name: str, table: np.ndarray) -> None:
+    """Refuse a scene, sampled as `table`, that the model plainly does not fit."""
+    if isinstance(model.leaves.classifier, Precomputed) or not len(table):
+        return
+    if (ratio := strangeness(model, table)) < STRANGE:
+        return
+    middle, reference = np.median(table, axis=0), model.reference
+    moves = abs(middle - reference.medians) / np.where(reference.spreads > 0, reference.spreads, np.inf)
+    worst = [band for band in np.argsort(-moves)[:3] if moves[band] >= moves.max() / 3]
+    bands = ", ".join(f"{model.bands[b]} (median {middle[b]:.4g}, was {reference.medians[b]:.4g})" for b in worst)
+    raise HemsegError(
+        f"the model does not fit {name}: its pixels lie {np.sqrt(ratio):.1f} times as far from every class as in the "
+        f"scene of the fit, mostly in {bands}. For other units give --scale and --offset; for another date, --adapt "
+        "(Segmenter.adapt); to go on regardless, --force (force=True)"
+    )
+
+
+def check_windows(model: Model, name: str, arrays: Sequence[np.ndarray]) -> None:
+    """`check_fit` on the (band, y, x) values of `glance_windows`."""
+    check_fit(model, name, np.concatenate([values[:, np.isfinite(values).all(0)].T for values in arrays]))
+
+
+def check_scene(model: Model, scene: Scene) -> None:
+    check_windows(model, scene.name, [scene.read(window) for window in glance_windows(scene.grid)])
+
+
+def rescaled(model: Model, table: np.ndarray) -> Model:
+    """The model for a scene whose bands differ from those of the fit by a gain and an offset each."""
+    here, there, features = reference_of(model.leaves, table, table), model.reference, model.leaves.features
+    varies = (here.spreads > 0) & (there.spreads > 0)
+    gains = np.divide(there.spreads, here.spreads, out=np.ones(len(varies)), where=varies)
+    centre = here.medians + (features.centre - there.medians) / gains
+    features = replace(features, centre=centre, projection=features.projection * gains)
+    return replace(model, leaves=replace(model.leaves, features=features))
+
+
+STRANGE = 4.0

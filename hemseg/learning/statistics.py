@@ -1,0 +1,126 @@
+"""Sufficient statistics of Gaussian classes: each tile gives some, they merge, and the M-step reads them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hemseg.compiled import kernel
+from hemseg.lanes import LANES, if_greater, load, spread, store
+
+
+@dataclass(frozen=True, eq=False)
+class Moments:
+    """For each class, in float64: total weight, weighted mean, and the sum of weighted squares about that mean."""
+
+    counts: np.ndarray
+    means: np.ndarray
+    scatters: np.ndarray
+
+    @classmethod
+    def of(cls, features: np.ndarray, weights: np.ndarray, counted: np.ndarray, near: np.ndarray) -> "Moments":
+        """From (y, feature, x) pixels, (y, class, x) weights and a (y, x) mask.
+
+        Sums are taken about `near`, a rough mean for each class, since float32 cannot hold them about a distant one.
+        """
+        near = near.astype(np.float32)
+        sums = _weighted_sums(features, weights, counted, near)
+        counts = sums[:, -1, -1]
+        shifts = sums[:, -1, :-1] / np.maximum(counts, 1e-30)[:, None]
+        return cls(counts, near + shifts, sums[:, :-1, :-1] - counts[:, None, None] * _outer(shifts))
+
+    @classmethod
+    def of_table(cls, table: np.ndarray, classes: np.ndarray, n_classes: int) -> "Moments":
+        """From (pixel, feature) rows that each belong to one class."""
+        counts = np.bincount(classes, minlength=n_classes)
+        groups = np.split(table[np.argsort(classes, kind="stable")].astype(np.float64), counts.cumsum()[:-1])
+        means = np.array([rows.sum(0) / max(len(rows), 1) for rows in groups])
+        scatters = np.array([(rows - mean).T @ (rows - mean) for rows, mean in zip(groups, means, strict=True)])
+        return cls(counts.astype(np.float64), means, scatters)
+
+    def __len__(self) -> int:
+        return len(self.counts)
+
+    def __getitem__(self, classes: np.ndarray | list[int] | slice) -> "Moments":
+        return Moments(self.counts[classes], self.means[classes], self.scatters[classes])
+
+    def __add__(self, other: "Moments") -> "Moments":
+        """Merge class by class (Chan's update). Either side may be empty."""
+        counts = self.counts + other.counts
+        share = other.counts / np.maximum(counts, 1e-30)
+        gap = other.means - self.means
+        scatters = self.scatters + other.scatters + (self.counts * share)[:, None, None] * _outer(gap)
+        return Moments(counts, self.means + share[:, None] * gap, scatters)
+
+    @classmethod
+    def joined(cls, *parts: "Moments") -> "Moments":
+        """The classes of all `parts`, one after another."""
+        fields = zip(*((part.counts, part.means, part.scatters) for part in parts), strict=True)
+        return cls(*(np.concatenate(field) for field in fields))
+
+    @property
+    def covariances(self) -> np.ndarray:
+        return self.scatters / np.maximum(self.counts, 1e-30)[:, None, None]
+
+
+@dataclass(frozen=True)
+class Shrinkage:
+    """The M-step's estimate of covariances.
+
+    Each is drawn toward the pooled one: by `share`, and further as if `pixels` more pixels for each feature had come
+    from the pool. `ridge` is added to the variances, in units of the features'.
+    """
+
+    share: float = 0.0
+    pixels: float = 0.0
+    ridge: float = 1e-6
+    diagonal: bool = False
+
+    def covariances(self, moments: Moments) -> np.ndarray:
+        own, count = moments.covariances, moments.means.shape[1]
+        pooled = np.average(own, 0, np.sqrt(moments.counts))  # roots, so that one large class does not speak for all
+        imagined = self.pixels * count
+        pull = (self.share + (1 - self.share) * imagined / (imagined + moments.counts + 1e-30))[:, None, None]
+        mixed = (1 - pull) * own + pull * pooled
+        # The relative term covers float32's rounding in the sums, which duplicate bands would expose.
+        floor = (self.ridge + 1e-6 * mixed) * np.eye(count)
+        return (mixed * np.eye(count) if self.diagonal else mixed) + floor
+
+
+def _outer(vectors: np.ndarray) -> np.ndarray:
+    return vectors[:, :, None] * vectors[:, None, :]
+
+
+@kernel
+def _weighted_sums(features: np.ndarray, weights: np.ndarray, counted: np.ndarray, near: np.ndarray) -> np.ndarray:
+    """(class, feature + 1, feature + 1) Σ w·z·zᵀ, for z = [pixel - near, 1]."""
+    height, count, width = features.shape
+    classes, size = len(near), count + 1
+    sums = np.zeros((classes, size, size))
+    rows = max(1, 1024 // width)  # float32 adds up this many rows, and float64 the rest
+    centred = np.ones((size, rows * width), np.float32)
+    weighted = np.empty_like(centred)
+    lanes = np.empty(LANES, np.float32)
+    for top in range(0, height, rows):
+        span = min(rows, height - top)
+        for k in range(classes):
+            for y in range(span):
+                for x in range(0, width, LANES):
+                    weight = load(weights, (top + y, k, x))
+                    weight = if_greater(weight, 1e-12, weight, 0) * load(counted, (top + y, x))  # no subnormals
+                    store(weighted, (count, y * width + x), weight)
+                    for a in range(count):
+                        offset = load(features, (top + y, a, x)) - near[k, a]
+                        store(centred, (a, y * width + x), offset)
+                        store(weighted, (a, y * width + x), weight * offset)
+            for a in range(size):
+                for b in range(a + 1):
+                    total = spread(0)
+                    for x in range(0, span * width, LANES):
+                        total += load(weighted, (a, x)) * load(centred, (b, x))
+                    store(lanes, (0,), total)
+                    added = 0.0
+                    for lane in range(LANES):
+                        added += lanes[lane]
+                    sums[k, a, b] += added
+                    sums[k, b, a] = sums[k, a, b]
+    return sums

@@ -1,0 +1,112 @@
+"""A bounded look at a scene: windows spread evenly over it, stacked into arrays that inference can run on."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from hemseg.errors import HemsegError
+from hemseg.learning.em import Batch
+from hemseg.learning.settings import EM_PIXELS
+from hemseg.likelihoods.features import Features, Pixels
+from hemseg.tiling.execution import map_threads, map_tiles
+from hemseg.tiling.grid import Grid, Window
+from hemseg.tiling.scene import Scene
+
+#: So many windows meet nearly any compact patch that is 0.5% of the scene.
+_WINDOWS = 256
+_MAX_VALUES = 48_000_000
+_STACK_PIXELS = 40_000
+_GAP = 8
+
+
+class Stack(NamedTuple):
+    """(band, y, x) windows one above another with nodata between, and each window with its first row in the stack."""
+
+    values: np.ndarray
+    places: list[tuple[Window, int]]
+
+    def lay(self, arrays: Sequence[np.ndarray], fill: float) -> np.ndarray:
+        """Lay out a (y, x) array for each window in the same way."""
+        return _lay(arrays, self.places, self.values.shape[1:], fill)
+
+
+def _lay(
+    arrays: Sequence[np.ndarray], places: list[tuple[Window, int]], shape: tuple[int, ...], fill: float
+) -> np.ndarray:
+    laid = np.full(shape, fill, arrays[0].dtype)
+    for array, (window, top) in zip(arrays, places, strict=True):
+        laid[..., top : top + window.shape[0], : window.shape[1]] = array
+    return laid
+
+
+def read_stack(scene: Scene, windows: Sequence[Window]) -> Stack:
+    tops = np.cumsum([0, *(-(-window.shape[0] // _GAP) * _GAP + _GAP for window in windows)])
+    places = list(zip(windows, tops.tolist(), strict=False))
+    shape = len(scene.bands), places[-1][1] + windows[-1].shape[0], max(window.shape[1] for window in windows)
+    return Stack(_lay([scene.read(window) for window in windows], places, shape, np.nan), places)
+
+
+def read_stacks(scene: Scene, windows: Sequence[Window], description: str | None = None) -> list[Stack]:
+    """Read `windows` in groups that are each worth one task."""
+    group = max(1, _STACK_PIXELS // max(window.shape[0] * window.shape[1] for window in windows))
+    groups = [windows[start : start + group] for start in range(0, len(windows), group)]
+    return list(map_tiles(partial(read_stack, scene), groups, description))
+
+
+def spread(grid: Grid, pixels: int, count: int = _WINDOWS) -> list[Window]:
+    """About `count` windows on a lattice, with about `pixels` in all; the whole grid if it is no larger."""
+    if grid.height * grid.width <= pixels:
+        return grid.tiles(256)
+    side = max(16, int(np.sqrt(pixels / count) / 16 + 0.5) * 16)
+    height = min(side, grid.height)
+    width = min(side * side // height, grid.width)
+    count = max(1, pixels // (height * width))
+    rows = int(np.clip(round(np.sqrt(count * grid.height / grid.width)), 1, min(count, grid.height // height)))
+    columns = int(np.clip(count // rows, 1, grid.width // width))
+    return [
+        Window(top, left, top + height, left + width)
+        for top in _starts(grid.height, height, rows)
+        for left in _starts(grid.width, width, columns)
+    ]
+
+
+def _starts(length: int, size: int, count: int) -> list[int]:
+    return [int((i + 0.5) * length / count - size / 2) for i in range(count)]
+
+
+def survey(scene: Scene, pixels: int, count: int = _WINDOWS) -> list[Stack]:
+    """About `pixels` of the scene, the same whatever its tiles or chunks. Each stack has a valid pixel."""
+    pixels = min(pixels, _MAX_VALUES // len(scene.bands))
+    stacks = read_stacks(scene, spread(scene.grid, pixels, count), "Surveying")
+    found = sum(int(np.isfinite(stack.values[0]).sum()) for stack in stacks)
+    if found < pixels // 20 and scene.grid.height * scene.grid.width > pixels:
+        stacks = _search(scene, pixels)
+    if not (stacks := [stack for stack in stacks if np.isfinite(stack.values[0]).any()]):
+        raise HemsegError(f"every pixel of {scene.name} is nodata; check its nodata value and any mask")
+    return stacks
+
+
+def _search(scene: Scene, pixels: int) -> list[Stack]:
+    """The survey of a scene that is nearly all nodata: a spread of the windows that hold any data."""
+    found = map_tiles(partial(_windows_with_data, scene), scene.grid.tiles(256), "Looking for data")
+    windows = [window for some in found for window in some]
+    kept = windows[:: -(-len(windows) * 64**2 // pixels)] if windows else []
+    return read_stacks(scene, kept) if kept else []
+
+
+def _windows_with_data(scene: Scene, tile: Window) -> list[Window]:
+    valid = np.isfinite(scene.read(tile)[0])
+    return [window for window in scene.grid.tiles(64, touching=tile) if valid[window.within(tile)].any()]
+
+
+def survey_scenes(scenes: Sequence[Scene], pixels: int | None) -> list[Stack]:
+    """One survey of `pixels`, shared among scenes by their size. None asks for the usual number."""
+    sizes = np.array([scene.grid.height * scene.grid.width for scene in scenes], float)
+    shares = np.maximum((pixels or EM_PIXELS) * sizes / sizes.sum(), 1024)
+    return [stack for scene, share in zip(scenes, shares, strict=True) for stack in survey(scene, int(share))]
+
+
+def survey_batches(stacks: Sequence[Stack], features: Features) -> list[Batch]:
+    return [Batch(pixels, pixels.valid) for pixels in map_threads(lambda s: Pixels(s.values, features), stacks)]

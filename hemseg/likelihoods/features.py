@@ -1,0 +1,122 @@
+"""What class models see of a pixel: standardised or reduced bands, their local means, and their logs."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from hemseg.compiled import f32, kernel
+from hemseg.inference.windows import local_means
+from hemseg.lanes import LANES, affine, four_dots, if_greater, load, log2, maximum, padded, store
+
+#: Bands beyond this many standard deviations are clipped, so that squares stay finite.
+_LIMIT = 1e6
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    """linear = projection @ (bands - centre), with shapes (feature, band) and (band,).
+
+    With `dark` and `knee` (feature,), compressed = ±log2(1 + |linear - dark| / knee): shading and speckle multiply a
+    surface's brightness above the darkest object's, and the log makes them add.
+    """
+
+    centre: np.ndarray
+    projection: np.ndarray
+    dark: np.ndarray | None = None
+    knee: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self.projection)
+
+    @cached_property
+    def _packed(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        weights = affine(self.projection, np.zeros(len(self)))
+        used = weights[:, :-1].reshape(-1, 4, len(self.centre)).any(1)
+        spans = np.stack([used.argmax(1), used.shape[1] - used[:, ::-1].argmax(1)], 1)
+        return self.centre.astype(np.float32), weights, spans
+
+    def project(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """(y, feature, x) linear features of (band, y, x) values, and (y, x) 1 or 0 for valid or not; rows padded."""
+        return _project(np.ascontiguousarray(values, np.float32), *self._packed, len(self), padded(values.shape[2]))
+
+    def compress(self, linear: np.ndarray) -> np.ndarray:
+        if self.dark is None or self.knee is None:
+            return linear
+        return _compress(linear, self.dark.astype(np.float32), (1 / self.knee).astype(np.float32))
+
+
+class Pixels:
+    """One array of pixels, and each (y, feature, x) view of it that a class model asks for, computed once."""
+
+    def __init__(self, values: np.ndarray, features: Features, around: np.ndarray | None = None) -> None:
+        """`values` is (band, y, x). A table of scattered pixels brings its local means as `around`."""
+        self.values, self.features, self._around = values, features, around
+        self.linear, self.valid = features.project(values)
+
+    @property
+    def width(self) -> int:
+        """Pixels in a row, without padding."""
+        return self.values.shape[2]
+
+    @cached_property
+    def own(self) -> np.ndarray:
+        """The pixels' features."""
+        return self.features.compress(self.linear)
+
+    @cached_property
+    def around(self) -> np.ndarray:
+        """The features of their 5×5 means."""
+        means = local_means(self.linear, self.valid) if self._around is None else self.features.project(self._around)[0]
+        return self.features.compress(means)
+
+    def table(self, planes: np.ndarray) -> np.ndarray:
+        """The valid pixels of (y, plane, x) `planes`, as (pixel, plane)."""
+        return planes.transpose(0, 2, 1)[self.valid > 0]
+
+    @property
+    def band_table(self) -> np.ndarray:
+        """The valid pixels as (pixel, band)."""
+        return self.values.transpose(1, 2, 0)[self.valid[:, : self.width] > 0]
+
+    @property
+    def feature_table(self) -> np.ndarray:
+        """The valid pixels' own features, then those of their local means."""
+        return np.hstack([self.table(self.own), self.table(self.around)])
+
+
+@kernel
+def _project(
+    values: np.ndarray, centre: np.ndarray, weights: np.ndarray, spans: np.ndarray, count: int, width: int
+) -> tuple[np.ndarray, np.ndarray]:
+    bands, height, filled = values.shape
+    linear = np.empty((height, count, width), np.float32)
+    valid = np.empty((height, width), np.float32)
+    centred = np.full((1, bands, width), np.nan, np.float32)
+    for y in range(height):
+        for band in range(bands):
+            source, target, middle = values[band, y], centred[0, band], centre[band]
+            for x in range(filled):
+                target[x] = source[x] - middle
+        for x in range(0, width, LANES):
+            seen = if_greater(load(centred, (0, 0, x)), -np.inf, 1, 0)
+            store(valid, (y, x), seen)
+            for row in range(0, count, 4):
+                dots = four_dots(weights, row, centred, 0, x, spans[row // 4, 0], spans[row // 4, 1])
+                for i in range(min(4, count - row)):
+                    clipped = maximum(if_greater(dots[i], _LIMIT, _LIMIT, dots[i]), -_LIMIT)
+                    store(linear, (y, row + i, x), seen * clipped)
+    return linear, valid
+
+
+@kernel
+def _compress(linear: np.ndarray, dark: np.ndarray, gain: np.ndarray) -> np.ndarray:
+    height, count, width = linear.shape
+    compressed = np.empty_like(linear)
+    for y in range(height):
+        for feature in range(count):
+            for x in range(0, width, LANES):
+                above = (load(linear, (y, feature, x)) - dark[feature]) * gain[feature]
+                size = log2(f32(1) + maximum(above, 0 - above))
+                store(compressed, (y, feature, x), if_greater(above, 0, size, 0 - size))
+    return compressed

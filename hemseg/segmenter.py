@@ -1,0 +1,264 @@
+"""The estimator that users hold."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from numbers import Integral, Real
+from operator import attrgetter
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from hemseg.errors import HemsegError
+from hemseg.io.adapters import as_scene
+from hemseg.io.bands import match_bands
+from hemseg.io.samples import open_samples
+from hemseg.learning import fitting
+from hemseg.learning.familiarity import check_fit, glance
+from hemseg.learning.model import Model
+from hemseg.learning.settings import EM_PIXELS, Settings
+from hemseg.legend import MAX_CLASSES
+from hemseg.tiling.job import Job
+from hemseg.tiling.scene import Scene
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+_LAYERS = ("label", "probability", "entropy")
+
+
+def _fitted(path: str, doc: str) -> Any:
+    return property(lambda self: attrgetter(path)(self.model_), doc=doc)
+
+
+@dataclass(eq=False, repr=False)
+class Segmenter:
+    """Classify scenes with Chardin and Pérez's hybrid Markov model.
+
+    It keeps scikit-learn's habits without importing it, which would take longer than a small scene does.
+
+    Parameters
+    ----------
+    n_classes : 2 to 255, or "auto". For fits without samples.
+    preset : "default", or "paper" for the paper's model alone.
+    levels : N, the depth of the quadtrees: a number, "full" for one tree, or "auto".
+    alpha, beta : the paper's Potts weights, on the coarse grid and in the trees.
+    learn_prior : estimate `alpha` and `beta` by EM.
+    covariance : "full" or "diagonal". By default full, and diagonal for the paper's model.
+    classifier : "forest"; a scikit-learn classifier with `predict_proba`; or "precomputed", if the scene's bands
+        are class probabilities.
+    refine : after training on samples, let EM learn from the unlabelled pixels too.
+    em_pixels : how many pixels EM reads, or "all".
+    max_iter, tol : EM stops when no mean moves by `tol` standard deviations, or else after `max_iter` iterations.
+    tile : the side of a tile, in pixels. By default, what fits in memory.
+    random_state : the seed of every random choice.
+    """
+
+    n_classes: int | str | None = None
+    preset: str = "default"
+    levels: int | str = "auto"
+    alpha: float | None = None
+    beta: float | None = None
+    learn_prior: bool = False
+    covariance: str | None = None
+    classifier: Any = None
+    refine: bool = False
+    em_pixels: int | str = EM_PIXELS
+    max_iter: int = 100
+    tol: float = 0.01
+    tile: int | None = None
+    random_state: int = 0
+
+    legend_ = _fitted("legend", "The classes' codes, names and colours.")
+    classes_ = _fitted("legend.codes", "The class codes, ascending.")
+    bands_ = _fitted("bands", "The band names.")
+    means_ = _fitted("means", "(class, band) means, in physical units.")
+    covariances_ = _fitted("covariances", "(class, band, band) covariances, in physical units.")
+    levels_ = _fitted("prior.levels", "N, the depth of the quadtrees.")
+    alpha_ = _fitted("prior.alpha", "The paper's α.")
+    betas_ = _fitted("prior.betas", "β by level from the pixels up; the last serves all higher levels.")
+    supervised_ = _fitted("supervised", "False if the classes are clusters.")
+    converged_ = _fitted("converged", "False if EM stopped at `max_iter`.")
+    history_ = _fitted("history", "A row for each EM iteration.")
+    evidence_ = _fitted("record", "What was chosen from the data, and the figures behind each choice.")
+
+    @property
+    def n_iter_(self) -> int:
+        return len(self.history_)
+
+    def fit(self, scene: Any, samples: Any = None) -> Self:
+        """Learn classes from `samples`, or without them find `n_classes` clusters.
+
+        `scene` is an array, xarray object or path, or a list of arrays or xarray objects to fit as one; `samples`
+        is then a list too. Samples are anything that `open_samples` takes or gives.
+        """
+        several = isinstance(scene, list | tuple) and not all(isinstance(item, str | PathLike) for item in scene)
+        first, *rest = map(as_scene, scene if several else [scene])
+        scenes = [first, *(match_bands(first.bands, other) for other in rest)]
+        settings = self._settings(scenes)
+        self._check_mode(samples is not None)
+        if samples is None:
+            count = None if self.n_classes in ("auto", None) else int(self.n_classes or 0)
+            self.model_ = fitting.fit_without_samples(scenes, count, settings)
+            return self
+        sources = samples if several and isinstance(samples, list | tuple) else [samples] * len(scenes)
+        if len(sources) != len(scenes):
+            raise HemsegError(f"there are {len(scenes)} scenes but {len(sources)} sets of samples; give one for each")
+        labels = [open_samples(source, like=each) for source, each in zip(sources, scenes, strict=True)]
+        self.model_ = fitting.fit_to_samples(scenes, labels, settings, self.refine)
+        return self
+
+    def adapt(self, scene: Any) -> "Segmenter":
+        """A copy whose classes EM has moved to fit another scene, such as another date's."""
+        matched = self._matched(scene)
+        adapted = Segmenter(**self.get_params(deep=False))
+        adapted.model_ = fitting.adapt_to(self.model_, matched, self._settings([matched]))
+        return adapted
+
+    def segment(self, scene: Any, *, outliers: bool = False, force: bool = False) -> "xr.Dataset":
+        """A lazy Dataset of `label` (y, x), `probability` (class, y, x), `entropy` and, on request, `outlier`.
+
+        Computing it fails if the model plainly does not fit the scene, unless `force` is set.
+        """
+        from hemseg.io.arrays import to_dataset
+        from hemseg.io.guards import guarded
+
+        job = self.job(scene, (*_LAYERS, "outlier") if outliers else _LAYERS)
+        result = to_dataset(job, like=scene)
+        return result if force else guarded(result, self.model_, job.scene)
+
+    def check(self, scene: Any) -> None:
+        """Raise `HemsegError` if the model plainly does not fit `scene`."""
+        matched = self._matched(scene)
+        check_fit(self.model_, matched.name, glance(matched))
+
+    def job(self, scene: Any, layers: Sequence[str] = _LAYERS, context: bool = True) -> Job:
+        """The tile-by-tile work behind `segment`. Without `context`, each pixel is classified alone."""
+        matched = self._matched(scene)
+        if self.tile is not None:
+            _require("tile", self.tile, least=1)
+        return (self.model_ if context else self.model_.without_context()).job(matched, layers, self.tile)
+
+    def save(self, path: str | Path) -> None:
+        """Write the fitted model as JSON, replacing any file there."""
+        from hemseg.io.models import save_model
+
+        self._require_fitted()
+        plain = {name: value for name, value in self.get_params(deep=False).items() if name != "tile"}
+        if not isinstance(self.classifier, str):
+            plain["classifier"] = None
+        save_model(self.model_, plain, Path(path))
+
+    @classmethod
+    def load(cls, path: str | Path) -> Self:
+        """Read what `save` wrote. This never runs code from the file."""
+        from hemseg.io.models import load_model
+
+        model, parameters = load_model(Path(path))
+        segmenter = cls().set_params(**parameters)
+        segmenter.model_ = model
+        return segmenter
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        parameters = {field.name: getattr(self, field.name) for field in fields(self)}
+        nested = self.classifier.get_params() if deep and hasattr(self.classifier, "get_params") else {}
+        return parameters | {f"classifier__{name}": value for name, value in nested.items()}
+
+    def set_params(self, **parameters: Any) -> Self:
+        for name, value in sorted(parameters.items()):
+            if name not in self.get_params():
+                raise HemsegError(f"Segmenter has no parameter {name!r}; it has {', '.join(self.get_params(False))}")
+            if name.startswith("classifier__"):
+                self.classifier.set_params(**{name.removeprefix("classifier__"): value})
+            else:
+                setattr(self, name, value)
+        return self
+
+    def changed_params(self) -> dict[str, Any]:
+        """The parameters that are not at their defaults."""
+        return {each.name: value for each in fields(self) if (value := getattr(self, each.name)) != each.default}
+
+    def __repr__(self) -> str:
+        return f"Segmenter({', '.join(f'{name}={value!r}' for name, value in self.changed_params().items())})"
+
+    def _repr_html_(self) -> str | None:
+        if not hasattr(self, "model_"):
+            return None
+        from hemseg.evaluation.page import model_html
+
+        facts = {"settings": repr(self), "levels": self.levels_}
+        if self.history_:
+            facts |= {"EM iterations": self.n_iter_, "converged": self.converged_}
+        return model_html(self.legend_, self.bands_, self.means_, facts | self.evidence_.get("recipe", {}))
+
+    def _require_fitted(self) -> None:
+        if not hasattr(self, "model_"):
+            raise HemsegError("this Segmenter is not fitted; call fit, or Segmenter.load")
+
+    def _matched(self, scene: Any) -> Scene:
+        self._require_fitted()
+        return match_bands(self.bands_, as_scene(scene))
+
+    def _settings(self, scenes: Sequence[Scene]) -> Settings:
+        _require("n_classes", self.n_classes, None, "auto", least=2, most=MAX_CLASSES)
+        _require("preset", self.preset, "default", "paper")
+        _require("levels", self.levels, "auto", "full", least=0)
+        _require("covariance", self.covariance, None, "full", "diagonal")
+        _require("em_pixels", self.em_pixels, "all", least=1000)
+        _require("max_iter", self.max_iter, least=1)
+        _require("random_state", self.random_state, least=0, most=2**32 - 1)
+        _require("tol", self.tol, least=0, kind=Real)
+        _require("alpha", self.alpha, None, least=0, kind=Real)
+        _require("beta", self.beta, None, least=0, kind=Real)
+        if not hasattr(self.classifier, "predict_proba"):
+            _require("classifier, if it has no predict_proba,", self.classifier, None, "forest", "precomputed")
+        full = (max(max(scene.grid.shape) for scene in scenes) - 1).bit_length()
+        paper = self.preset == "paper"
+        return Settings(
+            paper=paper,
+            levels=None if self.levels == "auto" else full if self.levels == "full" else min(int(self.levels), full),
+            alpha=self.alpha,
+            beta=self.beta,
+            learn_prior=self.learn_prior,
+            diagonal=self.covariance == "diagonal" or (paper and self.covariance is None),
+            classifier=self.classifier,
+            em_pixels=None if self.em_pixels == "all" else int(self.em_pixels),
+            max_iter=self.max_iter,
+            tol=self.tol,
+            seed=int(self.random_state),
+        )
+
+    def _check_mode(self, has_samples: bool) -> None:
+        precomputed, clustering = self.classifier == "precomputed", self.n_classes is not None
+        conflicts = {
+            "give samples or a number of classes, not both": has_samples and clustering,
+            "give samples to train on, or a number of classes to find": not (has_samples or clustering or precomputed),
+            "a classifier needs samples, not a number of classes": clustering and self.classifier is not None,
+            "the paper's preset takes no classifier": self.preset == "paper" and self.classifier is not None,
+            "refining needs samples to start from": self.refine and not has_samples,
+            "only EM learns the prior; cluster, or refine": self.learn_prior and not (clustering or self.refine),
+            'only the default and "forest" models can be refined': self.refine
+            and self.classifier not in (None, "forest"),
+        }
+        for message, found in conflicts.items():
+            if found:
+                raise HemsegError(message)
+
+
+def _require(
+    name: str,
+    value: Any,
+    *words: str | None,
+    least: float | None = None,
+    most: float | None = None,
+    kind: Any = Integral,
+) -> None:
+    """`value` must be one of `words`, or with `least` a number in range."""
+    if isinstance(value, str | None) and value in words:
+        return
+    options = [repr(word) for word in words if word]
+    if least is not None:
+        if isinstance(value, kind) and least <= value <= (most or value):
+            return
+        number = "a whole number" if kind is Integral else "a number"
+        options.insert(0, f"{number} from {least}" + (f" to {most}" if most else " up"))
+    raise HemsegError(f"{name} is {value!r}, but must be {' or '.join(options)}")
