@@ -21,4 +21,4 @@ def label(clusters: Path, output: Path, **how: Any) -> None:
     """Name the clusters of a map, and merge those that share a name."""
     from hemseg.pipeline.labelling import label_clusters
 
-    click.echo("\n".join(label_clusters(clusters, output, **how)))
+    click.echo(label_clusters(clusters, output, **how))

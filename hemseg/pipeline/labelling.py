@@ -9,6 +9,7 @@ import numpy as np
 from hemseg.errors import HemsegError
 from hemseg.evaluation.clusters import UNMATCHED, many_to_one
 from hemseg.evaluation.correspondence import Correspondence, listed, name_clusters
+from hemseg.evaluation.tables import UNDEFINED, Table, table_text
 from hemseg.io.maps import ClassMap, open_map
 from hemseg.io.outputs import check_formats, write_job
 from hemseg.io.samples import open_samples
@@ -34,8 +35,8 @@ def label_clusters(
     crs: str | None = None,
     names: Path | None = None,
     overwrite: bool = False,
-) -> list[str]:
-    """Write `source` with its clusters named and merged. Returns a line on what became of each."""
+) -> str:
+    """Write `source` with its clusters named and merged. Returns a table of what became of each."""
     if (truth is None) == (names is None):
         raise HemsegError("give either --truth, to name clusters after samples, or --names, to name them from a table")
     check_formats({"label": output})
@@ -45,20 +46,23 @@ def label_clusters(
     counter = Counter(clusters.name, clusters.grid, samples)
     counts = counter.run(clusters)
     legend = mapped_classes(clusters, counts["all"], counter.areas.known).legend
+    support: dict[str, list[str]] = {}
     if samples:
         table = Lesson.of(counts["labelled"], "truth", samples, legend).table
         classes, matches = samples.legend, many_to_one(table)
-        support = [
-            f" ({row.max() / row.sum():.0%} of {row.sum():,.0f} labelled px)" if row.any() else "" for row in table
-        ]
+        support["Labelled px"] = [f"{row.sum():,.0f}" for row in table]
+        support["% in class"] = [f"{100 * row.max() / row.sum():.1f}" if row.any() else UNDEFINED for row in table]
     else:
         assert names is not None
-        (classes, matches), support = read_names(names, legend), [""] * len(legend)
+        classes, matches = read_names(names, legend)
     named = name_clusters(legend, classes, matches)
     _warn_of_gaps(legend, named, matches)
     write_job(_recoding(clusters, legend, named), {"label": output}, "Labelling")
-    outcomes = (f"{named.legend.codes[index]} {named.legend.names[index]}" for index in named.of_map)
-    return [f"{old} -> {new}{why}" for old, new, why in zip(legend.names, outcomes, support, strict=True)]
+    new_names, new_codes = (
+        np.take(each, named.of_map).astype(str) for each in (named.legend.names, named.legend.codes)
+    )
+    rows = list(zip(legend.names, new_names, new_codes, *support.values(), strict=True))
+    return table_text(Table(str(output), ("Cluster", "Class", "Code", *support), rows))
 
 
 def _warn_of_gaps(clusters: Legend, named: Correspondence, matches: np.ndarray) -> None:

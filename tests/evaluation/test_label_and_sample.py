@@ -40,6 +40,7 @@ def test_samples_name_and_merge_clusters(clusters, tmp_path):
     assert dict(zip(legend.codes, legend.names, strict=True)) == {4: "Water", 311: "Forest", 312: "cluster 4"}
     assert (read_raster(tmp_path / "map.tif") == np.take([0, 311, 4, 311, 312], CLUSTERS)).all()
     assert "Nothing names cluster 4" in result.stderr
+    assert "cluster 2 Water 4 400 100.0" in " ".join(result.stdout.split())
 
 
 def test_a_table_names_and_merges_clusters(clusters, tmp_path):
