@@ -66,7 +66,7 @@ def _regularity(text: str, delimiter: str) -> int:
 
 
 def _rows(path: str | Path, text: str, delimiter: str) -> Rows:
-    """The rows that hold anything, by first line, without their trailing empty cells."""
+    """The rows that hold a letter or digit, by first line, without their trailing empty cells."""
     # Strict reading finds an unclosed quote, which would swallow rows, but takes no spaces after a closing one.
     text = re.sub(rf'" +(?=[{delimiter}\n])', '"', text + "\n")
     reader = csv.reader(StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
@@ -76,7 +76,7 @@ def _rows(path: str | Path, text: str, delimiter: str) -> Rows:
             cells = [cell.strip() for cell in row]
             while cells and not cells[-1]:
                 cells.pop()
-            if cells:
+            if any(map(str.isalnum, "".join(cells))):
                 rows[line] = cells
             line = reader.line_num + 1
     except csv.Error as error:

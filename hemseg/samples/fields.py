@@ -18,6 +18,8 @@ log = logging.getLogger(__name__)
 NULLS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "<null>", "<na>"})
 _NUMBER = re.compile(r"[+-]?\d+([.,]\d*)?(e[+-]?\d+)?")
 _ROW_NUMBER = re.compile(r"(.*[_ ])?(f|o|object)?id|index|cat|no|nr")
+_CLASS_HEADING = re.compile(r"class(name|id)?|label|(land_?)?cover|reference|truth")
+_SPACING = re.compile(r"[\s\x00-\x1f\x7f\u200b\ufeff]+")
 _DATE = re.compile(r"\d{1,4}([-/.])\d{1,2}\1\d{1,4}\b.*")
 #: A field with more values than this must repeat them to pass for classes.
 _FEW = 20
@@ -40,7 +42,7 @@ class _Field:
         self.name = name
         values = list(map(str, np.where(np.equal(column, None), "", column.astype(object))))  # type: ignore[call-overload]
         self._uses = Counter(values)
-        self._tidy = {value: " ".join(unicodedata.normalize("NFC", value).split()) for value in self._uses}
+        self._tidy = {value: _SPACING.sub(" ", unicodedata.normalize("NFC", value)).strip() for value in self._uses}
         keys: dict = {value: tidy.casefold() for value, tidy in self._tidy.items() if tidy.casefold() not in NULLS}
         self.numeric = all(map(_NUMBER.fullmatch, keys.values()))
         if self.numeric:
@@ -71,6 +73,11 @@ class _Field:
     @property
     def repeats(self) -> bool:
         return len(self.labels) < int(np.count_nonzero(self.indices != UNLABELLED))
+
+    @property
+    def headed_as_classes(self) -> bool:
+        """Such a field is never passed over, or an unfilled one would hand its place to any other."""
+        return bool(_CLASS_HEADING.fullmatch(self.name.casefold()))
 
     def plausible(self) -> bool:
         if self.fault() or len(self.labels) > max(_FEW, len(self.indices) // 2):
@@ -117,9 +124,9 @@ def _named(name: str, attributes: dict[str, np.ndarray], wanted: str) -> Classes
 
 def _guess(name: str, attributes: dict[str, np.ndarray]) -> Classes:
     fields = [_Field(*item) for item in attributes.items()]
-    candidates = [field for field in fields if field.plausible()]
-    candidates = [field for field in candidates if len(field.labels) > 1] or candidates
-    classes = candidates[0].classes() if len(candidates) == 1 else _codes_with_names(candidates)
+    candidates = [field for field in fields if field.headed_as_classes or field.plausible()]
+    candidates = [field for field in candidates if field.headed_as_classes or len(field.labels) > 1] or candidates
+    classes = _named(name, attributes, candidates[0].name) if len(candidates) == 1 else _codes_with_names(candidates)
     if classes is None:
         raise _choose_among(f"it is not clear which field of {name} holds the classes", attributes)
     log.info("Taking the classes of %s from its field %r", name, classes.field)
@@ -128,7 +135,7 @@ def _guess(name: str, attributes: dict[str, np.ndarray]) -> Classes:
 
 def _codes_with_names(fields: list[_Field]) -> Classes | None:
     """A field of codes and a field of names that always agree are one labelling."""
-    if sorted(field.numeric for field in fields) != [False, True]:
+    if sorted(field.numeric for field in fields) != [False, True] or any(field.fault() for field in fields):
         return None
     text, codes = sorted(fields, key=lambda field: field.numeric)
     labelled = codes.indices != UNLABELLED

@@ -116,7 +116,7 @@ def test_many_polygons_open_at_once(gpkg):
 
 
 def test_text_classes_get_stable_codes_and_blanks_are_counted(gpkg, caplog):
-    names = ["Shrub & grass", " forest", "Forest", None, "Forêt", "", "Forest", "Fore\u0302t", "  "]
+    names = ["Shrub & grass", " forest\t", "Forest", None, "Forêt", "", "Forest", "Fore\u0302t", "  "]
     samples = open_samples(write_vectors(gpkg, boxes(9), cover=names), GRID)
     assert (samples.legend.codes, samples.legend.names) == ((1, 2, 3), ("Forest", "Forêt", "Shrub & grass"))
     assert samples.totals.tolist() == [48, 32, 16]
@@ -135,6 +135,12 @@ def test_codes_are_kept(gpkg, codes):
 def test_the_one_plausible_field_is_found(gpkg):
     others = {"id": [1, 2, 3], "area": [0.5, 1.5, 0.5], "by": ["me"] * 3, "day": ["2020-01-02", "2020-01-03", None]}
     assert open_samples(write_vectors(gpkg, boxes(3), cover=list("bca"), **others), GRID).legend.names == tuple("abc")
+
+
+@pytest.mark.parametrize("cover", ["", "oak"])
+def test_another_field_never_stands_in_for_an_unfilled_one(gpkg, cover):
+    with pytest.raises(HemsegError, match="--field"):
+        open_samples(write_vectors(gpkg, boxes(3), cover=[cover] * 3, stratum=[1, 2, 1]), GRID)
 
 
 def test_fields_of_codes_and_names_that_agree_are_both_used(gpkg):
