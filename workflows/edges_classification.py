@@ -7,22 +7,24 @@ Each folder holds scene.tif and truth.tif. Restoration sees no labels, and both 
 
 import argparse
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
 import hemseg
 from hemseg.io.adapters import as_scene
+from hemseg.io.outputs import write_job
 from hemseg.restoration import restoration_job
 from hemseg.samples.base import UNLABELLED
 from hemseg.samples.splits import Split, holdout
 from hemseg.tiling.scene import Scene
 
 
-def accuracies(scene: Scene, valid: np.ndarray, split: Split) -> list[float]:
+def accuracies(scene: Scene, split: Split) -> list[float]:
     """Per pixel, then with context."""
     model = hemseg.Segmenter().fit(scene, split.train)
     truth = split.test.read(scene.grid.whole)
-    tested = valid & (truth != UNLABELLED)
+    tested = ~np.isnan(scene.read(scene.grid.whole)[0]) & (truth != UNLABELLED)
     codes = np.asarray(split.test.legend.codes)[truth[tested]]
     jobs = (model.job(scene, layers=("label",), context=context) for context in (False, True))
     return [100 * np.mean(job.compute(scene.grid.whole)["label"][tested] == codes) for job in jobs]
@@ -32,11 +34,11 @@ def score(folder: Path, splits: int) -> np.ndarray:
     """Per pixel on the scene and on its restoration, then the same two with context."""
     scene = as_scene(folder / "scene.tif")
     samples = hemseg.open_samples(folder / "truth.tif", like=scene)
-    clean = restoration_job(scene).compute(scene.grid.whole)["restored"]
-    restored = as_scene(clean)
-    restored.grid = scene.grid
     parts = [holdout(samples, 0.3, seed) for seed in range(splits)]
-    scores = [[accuracies(version, ~np.isnan(clean[0]), part) for part in parts] for version in (scene, restored)]
+    with TemporaryDirectory() as scratch:
+        clean = Path(scratch) / "restored.tif"
+        write_job(restoration_job(scene), {"restored": clean}, "Restoring")
+        scores = [[accuracies(version, part) for part in parts] for version in (scene, as_scene(clean))]
     return np.mean(scores, axis=1).T.ravel()
 
 

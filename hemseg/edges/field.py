@@ -119,7 +119,7 @@ class Field:
         """Draw every pixel from its conditional distribution."""
         for colour in range(2):
             self._relax(self.data, colour, 1)
-            chance = self.domain.places, seed, self._stream(sweep) + 4
+            chance = self.domain.places, seed, self._stream(sweep) + kernels.LINK_STREAMS
             kernels.shake_pixels(self.signal, self.weight, self._smoothness, colour, *chance, self._span)
 
     def sample_links(self, seed: int, sweep: int) -> None:
@@ -129,7 +129,7 @@ class Field:
         kernels.sample_links(self.edge, self.weight, self._measure(doubt=False), *prior, *chance, self._span)
 
     def _stream(self, sweep: int) -> int:
-        return sweep * (len(self.data) + 4)
+        return sweep * (len(self.data) + kernels.LINK_STREAMS)
 
     def _relax(self, data: np.ndarray, colour: int, relaxation: float) -> None:
         prior = self.weight, self._smoothness

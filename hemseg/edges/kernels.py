@@ -6,9 +6,10 @@ its left or top end. `edge` is v and `weight` is w = κ + v²; both are 0 where 
 
 import numpy as np
 
-from hemseg.compiled import f32, inlined, kernel, log2, uniform
+from hemseg.compiled import exp2, f32, inlined, kernel, log2, uniform
 
 KAPPA = f32(1e-6)  # what still ties two pixels across an edge; more would bleed bright objects into their surroundings
+LINK_STREAMS = 6
 _RUN = 1024  # sites at a time, so that what all components share stays in the nearest cache
 _LN2 = f32(np.log(2))
 
@@ -174,6 +175,12 @@ def shake_pixels(
             u[i] += _normal(uniform(seed, stream + component, y[i], x[i])) / np.sqrt(precision)
 
 
+@inlined
+def _both_signs(bias: f32, size: f32) -> f32:
+    """The density of ±size together, over that of the likelier sign."""
+    return f32(1) + exp2(f32(-2) * bias * size / _LN2)
+
+
 @kernel
 def sample_links(
     edge: np.ndarray,
@@ -187,9 +194,10 @@ def sample_links(
     stream: int,
     span: Span,
 ) -> None:
-    """A Metropolis step on each link, whose density is w^(logs/4)·exp(r·v − P·v²/2). Uses four random streams.
+    """A Metropolis step on each link, whose density is w^(logs/4)·exp(r·v − P·v²/2). Uses `LINK_STREAMS` streams.
 
-    Proposals are centred on the mode, not on r/P, which would hardly ever be accepted with many bands.
+    With many bands it has a narrow peak on each side of 0, and proposals around r/P would hardly ever be taken. So |v|
+    is proposed around its mode, and the sign is then drawn exactly.
     """
     pitch, start, end = span
     count = end - start
@@ -201,13 +209,17 @@ def sample_links(
             y, x = _run(places[0], colour, start, count), _run(places[1], colour, start, count)
             for i in range(count):
                 p, r = _conditional(load[i], a[i], b[i], c[i], d[i], coupling, pull)
-                mode = (r + np.copysign(np.sqrt(r * r + f32(2) * p * logs), r)) / (f32(2) * p)
+                size, bias = abs(v[i]), abs(r)
+                mode = (bias + np.sqrt(r * r + f32(2) * p * logs)) / (f32(2) * p)
                 new = mode + _normal(uniform(seed, stream + direction, y[i], x[i])) / np.sqrt(p)
-                growth = log2((KAPPA + new * new) / (KAPPA + v[i] * v[i]))
-                odds = f32(0.25) * logs * growth + (r - p * mode) * (new - v[i]) / _LN2
-                chance = max(uniform(seed, stream + 2 + direction, y[i], x[i]), f32(1e-30))
-                taken = (w[i] > 0) & (log2(chance) < odds)
-                v[i], w[i] = (new if taken else v[i]), (KAPPA + new * new if taken else w[i])
+                signs, new_signs = _both_signs(bias, size), _both_signs(bias, new)
+                odds = f32(0.25) * logs * log2((KAPPA + new * new) / (KAPPA + size * size)) + log2(new_signs / signs)
+                odds += (bias - p * mode) * (new - size) / _LN2
+                taken = (new > 0) & (log2(uniform(seed, stream + 2 + direction, y[i], x[i])) < odds)
+                size, signs = (new if taken else size), (new_signs if taken else signs)
+                sign = r if uniform(seed, stream + 4 + direction, y[i], x[i]) * signs < 1 else -r
+                present = f32(w[i] > 0)
+                v[i], w[i] = present * np.copysign(size, sign), present * (KAPPA + size * size)
 
 
 @kernel

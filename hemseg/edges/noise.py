@@ -7,14 +7,14 @@ _CALM_SHARE = 0.3
 _FEWEST_BLOCKS = 8
 _MOST_EXPLAINED = 0.9  # of a band's fine detail; past that, the bands likely share their noise too
 _MEDIAN_STEP = 0.9539  # between two standard normal numbers
-_CLEAN = 1e-3  # the noise granted to a band that shows none, as a share of its typical jump
+_CLEAN = 1e-4  # the noise granted to a band that shows none, as a share of its typical jump
 
 
 def estimate_noise(windows: np.ndarray) -> np.ndarray:
     """The standard deviation of white noise in each band of (band, window, y, x). No band may be constant."""
     blocks = _whole_blocks(windows)
     # Saturated, filled and noise-free areas repeat their values, and say nothing of the noise elsewhere.
-    lively = np.mean(blocks[..., 1:, 1:] != blocks[..., :-1, :-1], axis=(2, 3)) > 0.25
+    lively = np.mean(blocks[..., 1:, 1:] != blocks[..., :-1, :-1], axis=(2, 3)) > 0.5
     noisy = lively.sum(axis=1) >= max(_FEWEST_BLOCKS, lively.shape[1] / 20)
     shared = lively[noisy].all(axis=0)
     noise = np.zeros(len(windows))
@@ -30,8 +30,8 @@ def _whole_blocks(windows: np.ndarray) -> np.ndarray:
     bands, count, height, width = windows.shape
     rows, columns = height // _BLOCK, width // _BLOCK
     blocks = windows[..., : rows * _BLOCK, : columns * _BLOCK].reshape(bands, count, rows, _BLOCK, columns, _BLOCK)
-    blocks = blocks.swapaxes(3, 4).reshape(bands, -1, _BLOCK, _BLOCK)
-    return blocks[:, ~np.isnan(blocks[0]).any(axis=(1, 2))]
+    blocks = blocks.swapaxes(3, 4).reshape(bands, count * rows * columns, _BLOCK, _BLOCK)
+    return blocks[:, ~np.isnan(blocks[:1]).any(axis=(0, 2, 3))]
 
 
 def _calm_detail(blocks: np.ndarray) -> np.ndarray:

@@ -32,10 +32,11 @@ def maximum_a_posteriori(
 
 
 def _minimise(problem: Problem, start: np.ndarray, log_term: bool) -> Mode:
-    from scipy.optimize import minimize
+    from scipy.optimize import Bounds, minimize
 
-    found = minimize(_energy, start, (problem, log_term), "L-BFGS-B", jac=True, options={"ftol": 1e-12})
-    return Mode(problem.integrate(problem.slopes(found.x, problem.data)), np.abs(found.x), float(found.fun))
+    # |v| never has more energy than v, so the bound loses no minimum.
+    found = minimize(_energy, start, (problem, log_term), "L-BFGS-B", jac=True, bounds=Bounds(0))
+    return Mode(problem.integrate(problem.slopes(found.x, problem.data)), found.x, float(found.fun))
 
 
 def _energy(v: np.ndarray, problem: Problem, log_term: bool) -> tuple[float, np.ndarray]:
