@@ -15,6 +15,7 @@ from pydantic import AfterValidator, Field, HttpUrl, StrictInt, StrictStr, Valid
 from hemseg.errors import HemsegError
 from hemseg.io.documents import Table, beside_document, load_document
 from hemseg.io.samples import open_samples
+from hemseg.samples.fields import tidy
 
 log = logging.getLogger(__name__)
 
@@ -103,9 +104,9 @@ class Manifest(Table):
         if self.classes is None:
             return
         samples = open_samples(path, like, self.field, self.layer, self.crs)
-        listed = {str(each).casefold() for each in self.classes}
+        listed = {tidy(str(each)).casefold() for each in self.classes}
         for code, name in zip(samples.legend.codes, samples.legend.names, strict=True):
-            if name.casefold() not in listed and not (samples.coded and str(code) in listed):
+            if tidy(name).casefold() not in listed and not (samples.coded and str(code) in listed):
                 raise HemsegError(
                     f"{path.name} holds {name!r}, but the manifest's classes are {self.classes}; "
                     "list each class by the name or the code that the file gives it"

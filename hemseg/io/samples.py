@@ -29,7 +29,6 @@ _VECTOR_SUFFIXES = (
     ".json",
     ".fgb",
     ".kml",
-    ".gml",
     ".gdb",
     ".csv",
     ".tsv",

@@ -1,6 +1,8 @@
 """The whole job of `hemseg run`: from a workflow file to the outputs that it names."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, get_type_hints
@@ -50,10 +52,22 @@ def _make_folder(folder: Path) -> None:
         raise HemsegError(f"cannot make the folder {folder}: {error.strerror}; choose another with -o") from error
 
 
+@contextmanager
+def _unlogged() -> Iterator[None]:
+    """For opening files that `classify` will open, and describe, again."""
+    package = logging.getLogger("hemseg")
+    level = package.level
+    package.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        package.setLevel(level)
+
+
 def _request(manifest: Manifest, chosen: dict[str, Any]) -> Request:
     """The workflow's choices, with the manifest's where it makes none."""
     files = manifest.fetch()
-    options = {"bands": manifest.bands, "mask": files.mask} | chosen
+    options: dict[str, Any] = {"bands": manifest.bands, "mask": files.mask} | chosen
     reading = ReadOptions(**{name: options.pop(name) for name in _READING if name in options})
     request = Request(scenes=files.scene, reading=reading, **options)
     if not files.samples or request.model or (request.classes and not request.is_scored):
@@ -61,5 +75,6 @@ def _request(manifest: Manifest, chosen: dict[str, Any]) -> Request:
     where = {"field": manifest.field, "layer": manifest.layer, "crs": manifest.crs}
     where |= request.given(*where)
     if "field" not in chosen:  # another field has other classes
-        manifest.model_copy(update=where).check_classes(files.samples, open_files(files.scene, reading))
+        with _unlogged():
+            manifest.model_copy(update=where).check_classes(files.samples, open_files(files.scene, reading))
     return replace(request, train=files.samples, field=where["field"], layer=where["layer"], crs=where["crs"])

@@ -35,6 +35,11 @@ class Classes:
     coded: bool
 
 
+def tidy(name: str) -> str:
+    """A class's name with plain spacing, and its accents in one form."""
+    return _SPACING.sub(" ", unicodedata.normalize("NFC", name)).strip()
+
+
 class _Field:
     """A column's distinct labels, ascending: all numbers, or all text that ignores case and spacing."""
 
@@ -42,8 +47,8 @@ class _Field:
         self.name = name
         values = list(map(str, np.where(np.equal(column, None), "", column.astype(object))))  # type: ignore[call-overload]
         self._uses = Counter(values)
-        self._tidy = {value: _SPACING.sub(" ", unicodedata.normalize("NFC", value)).strip() for value in self._uses}
-        keys: dict = {value: tidy.casefold() for value, tidy in self._tidy.items() if tidy.casefold() not in NULLS}
+        self._tidy = {value: tidy(value) for value in self._uses}
+        keys: dict = {value: text.casefold() for value, text in self._tidy.items() if text.casefold() not in NULLS}
         self.numeric = all(map(_NUMBER.fullmatch, keys.values()))
         if self.numeric:
             keys = {value: float(key.replace(",", ".")) for value, key in keys.items()}

@@ -64,7 +64,7 @@ def test_each_polygon_is_a_region_unless_it_overlaps_its_like(gpkg):
 
 
 @pytest.mark.parametrize("crs", [UTM["crs"], "EPSG:4326", "EPSG:3035"])
-@pytest.mark.parametrize("suffix", [".gpkg", ".shp", ".geojson", ".zip"])
+@pytest.mark.parametrize("suffix", [".gpkg", ".shp", ".geojson", ".fgb", ".zip"])
 def test_every_format_and_crs_gives_the_same_samples(tmp_path, suffix, crs):
     path = write_vectors(tmp_path / f"a{suffix}".replace(".zip", ".shp"), boxes(3), crs, cover=["Forêt", "eau", "eau"])
     if suffix == ".zip":
