@@ -109,8 +109,8 @@ class Field:
         kernels.settle_links(self.edge, self.weight, strain, *self.scales.link_terms, logs, self._span)
 
     def cut_links(self, softness: float) -> None:
-        """Cut each link that strains more than a line costs; with `softness`, cut those near that cost in part."""
-        slack = 1 - self._measure(doubt=False) / f32(self.scales.edge_cost)
+        """Cut each link whose strain is above β/ℓ, the cost of a line; with `softness`, cut those near it in part."""
+        slack = 1 - self._measure(doubt=False) / f32(self.scales.edge_cost / self.scales.edge_width)
         intact = np.clip(f32(0.5) + slack / f32(softness), 0, 1) if softness else slack > 0
         np.multiply(self.domain.links, intact, out=self.weight)
         np.sqrt(self.weight, out=self.edge)
