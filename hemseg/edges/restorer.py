@@ -17,7 +17,7 @@ _TUNING_VALUES = 1 << 18
 
 @dataclass(frozen=True)
 class Restorer:
-    """`calm` is v² on ground without edges, which the log term moves away from 1."""
+    """`calm` is the median of v², against which edges are measured: texture and the log term move it away from 1."""
 
     components: Components
     scales: Scales
@@ -41,7 +41,7 @@ class Restorer:
 
     def _strength(self, intact: np.ndarray, domain: Domain) -> np.ndarray:
         """How far the weakest of a pixel's four links has given way, from 0 to 1."""
-        across, along = domain.lattice.unpack(domain.links - intact / f32(self.calm))
+        across, along = domain.lattice.unpack(domain.links - np.sqrt(intact / f32(self.calm)))
         strength = np.maximum(np.maximum(across, along), 0)
         np.maximum(strength[:, 1:], across[:, :-1], out=strength[:, 1:])
         np.maximum(strength[1:], along[:-1], out=strength[1:])
@@ -60,7 +60,7 @@ def fit_restorer(windows: np.ndarray, estimator: str, noise: np.ndarray | None, 
     # Mean-field EM approximates the sampled mean, and is far cheaper to try scales on.
     scales = choose_scales(Risk.on(data, domain, seed), named["em" if estimator == "sampled" else estimator])
     intact = named[estimator](Field(data, domain, scales)).intact[domain.links > 0]
-    calm = float(np.quantile(intact, 0.75, method="higher")) if intact.any() else 1
+    calm = float(np.quantile(intact, 0.5, method="higher")) if intact.any() else 1
     return Restorer(components, scales, named[estimator], blur, calm or 1)
 
 
