@@ -1,6 +1,7 @@
 """The classes of a map: codes, names and colours."""
 
 import colorsys
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
@@ -16,6 +17,28 @@ _PALETTE = (
     *("#4477aa", "#228833", "#ccbb44", "#ee6677", "#66ccee", "#aa3377", "#ee7733", "#888888"),
     *("#332288", "#99cc66", "#774411", "#ffaabb", "#009988", "#cc3311", "#bbaaee", "#333333"),
 )
+
+#: Colours that readers of land-cover maps expect. Each goes to the first class whose name has one of its words.
+_CUSTOMARY = {
+    "#3a78b5": "water|lake|river|sea|ocean|subtidal",
+    "#5fb3a8": "wetland|marsh|swamp|mangrove",
+    "#1f6b35": "forest|wood|woodland|tree",
+    "#b5a55e": "shrub|shrubland|scrub|heath",
+    "#94c457": "grass|grassland|herbaceous|pasture|meadow",
+    "#e3c44d": "crop|cropland|cultivated|agriculture|arable",
+    "#c8423b": "urban|built|developed|artificial|settlement|village",
+    "#a9714b": "bare|barren|soil|rock",
+    "#ead9b0": "sand|beach|sediment",
+    "#dfe9f0": "snow|ice|cloud",
+}
+
+
+def _customary(names: Iterable[str]) -> list[str | None]:
+    free, found = dict(_CUSTOMARY), []
+    for name in names:
+        found.append(next((c for c, words in free.items() if re.search(rf"\b({words})s?\b", name, re.I)), None))
+        free.pop(found[-1] or "", None)
+    return found
 
 
 def _colour(index: int) -> str:
@@ -52,11 +75,9 @@ class Legend:
     ) -> "Legend":
         """A legend for `codes` in any order, with stock names and colours where none are given."""
         ordered = tuple(sorted(int(code) for code in codes))
-        return cls(
-            ordered,
-            tuple((names or {}).get(code) or f"class {code}" for code in ordered),
-            tuple((colours or {}).get(code) or _colour(index) for index, code in enumerate(ordered)),
-        )
+        titles = tuple((names or {}).get(code) or f"class {code}" for code in ordered)
+        stock = [colour or _colour(index) for index, colour in enumerate(_customary(titles))]
+        return cls(ordered, titles, tuple((colours or {}).get(code) or stock[i] for i, code in enumerate(ordered)))
 
     def __len__(self) -> int:
         return len(self.codes)

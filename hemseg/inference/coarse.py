@@ -56,8 +56,8 @@ def gibbs(
 
 
 @kernel
-def propagate(beliefs: np.ndarray, coupling: float, sweeps: int) -> np.ndarray:
-    """Marginals by loopy belief propagation. Each sweep updates the even rows, then the odd ones."""
+def propagate(beliefs: np.ndarray, sites: int, coupling: float, sweeps: int) -> np.ndarray:
+    """Marginals by loopy belief propagation, on rows of `sites`. A sweep updates the even rows, then the odd ones."""
     height, classes, width = beliefs.shape
     leak = f32(np.exp(-coupling))
     keep = f32(1) - leak
@@ -94,6 +94,7 @@ def propagate(beliefs: np.ndarray, coupling: float, sweeps: int) -> np.ndarray:
                 for x in range(0, width, LANES):
                     store(sent, (y + 1, 2, k, x + LANES), load(fresh, (0, k, x)))
                     store(sent, (y + 1, 3, k, x + LANES), load(fresh, (1, k, x)))
+                sent[y + 1, 3, k, sites + LANES] = 1  # padding is no neighbour
     marginals = np.empty_like(beliefs)
     for y in range(height):
         for x in range(0, width, LANES):

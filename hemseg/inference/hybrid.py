@@ -77,7 +77,9 @@ def infer(evidence: np.ndarray, prior: Prior, width: int, top: int = 0, left: in
     if prior.samples:
         marginals = [sample_coarse(beliefs[-1], prior, width, top, left)[0]]
     else:
-        marginals = [propagate(beliefs[-1], min(prior.coupling, MAX_COUPLING), _PROPAGATION_SWEEPS)]
+        marginals = [
+            propagate(beliefs[-1], -(-width // prior.step), min(prior.coupling, MAX_COUPLING), _PROPAGATION_SWEEPS)
+        ]
     for level in reversed(range(prior.levels)):
         marginals.insert(0, sweep_down(marginals[0], beliefs[level], prior.leak(level)))
     return Posterior(beliefs, marginals)

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from hemseg.inference.hybrid import Prior, context_gain, infer
+from hemseg.inference.hybrid import Prior, context_gain, pixel_marginals
 from hemseg.learning.em import Batch
 from hemseg.likelihoods.leaves import Leaves
 from hemseg.tiling.execution import map_threads
@@ -25,7 +25,7 @@ def log_likelihood(leaves: Leaves, prior: Prior, batches: Sequence[Batch]) -> fl
 
 
 def predictive_gains(leaves: Leaves, priors: Sequence[Prior], batches: Sequence[Batch]) -> np.ndarray:
-    """(prior, pixel): hide some pixels, and score how well their context predicts them, in nats over no context."""
+    """(prior, pixel): hide some pixels, and give the chance, by its own value, of the class that context gives each."""
     return np.concatenate(list(map_threads(partial(_predict_hidden, leaves, priors), batches)), axis=1)
 
 
@@ -35,5 +35,5 @@ def _predict_hidden(leaves: Leaves, priors: Sequence[Prior], batch: Batch) -> np
     y, x = (_HIDDEN_EVERY * places for places in np.nonzero(batch.counted[::_HIDDEN_EVERY, ::_HIDDEN_EVERY]))
     hidden = evidence[y, :, x]
     evidence[y, :, x] = 1 / classes
-    guesses = (infer(evidence, prior, batch.pixels.width).marginals[0][y, :, x] for prior in priors)
-    return np.log([classes * (guess * hidden).sum(1, dtype=np.float64) for guess in guesses])
+    guesses = (pixel_marginals(evidence, batch.pixels.valid, prior, batch.pixels.width)[y, :, x] for prior in priors)
+    return np.array([hidden[np.arange(len(y)), guess.argmax(1)] for guess in guesses], np.float64)

@@ -12,7 +12,7 @@ from hemseg.learning.em import Batch
 from hemseg.learning.statistics import Moments, Shrinkage
 
 _SAMPLE = 20_000
-KNOB = dict(gamma=0.0, ridge=0.0, kit=8)
+KNOB = dict(gamma=0.25, ridge=0.0, kit=8)
 
 
 def first_clusters(batches: Sequence[Batch], count: int, least: int, seed: int) -> Moments:
@@ -37,9 +37,13 @@ def first_clusters(batches: Sequence[Batch], count: int, least: int, seed: int) 
 
 def merge_closest(moments: Moments, shrinkage: Shrinkage, remaining: int) -> Moments:
     """Merge the pairs that one Gaussian describes with the least loss of likelihood, until `remaining` are left."""
-    floor = np.eye(moments.means.shape[1]) * (shrinkage.ridge + KNOB["ridge"]) + 0.05 * np.average(
-        moments.covariances, 0, moments.counts
-    )
+    floor = np.eye(moments.means.shape[1]) * (
+        shrinkage.ridge
+        + KNOB["ridge"]
+        + shrinkage.sphere
+        * np.average(moments.covariances, 0, np.sqrt(moments.counts)).trace()
+        / moments.means.shape[1]
+    ) + 0.05 * np.average(moments.covariances, 0, moments.counts)
 
     def cost(some: Moments) -> np.ndarray:
         covariances = some.covariances + floor

@@ -67,13 +67,14 @@ class Shrinkage:
     """The M-step's estimate of covariances.
 
     Each is drawn toward the pooled one: by `share`, and further as if `pixels` more pixels for each feature had come
-    from the pool. `ridge` is added to the variances, in units of the features'.
+    from the pool. To the variances are added `ridge`, and `sphere` times the pool's mean variance.
     """
 
     share: float = 0.0
     pixels: float = 0.0
     ridge: float = 1e-6
     diagonal: bool = False
+    sphere: float = 0.0
 
     def covariances(self, moments: Moments) -> np.ndarray:
         own, count = moments.covariances, moments.means.shape[1]
@@ -82,7 +83,7 @@ class Shrinkage:
         pull = (self.share + (1 - self.share) * imagined / (imagined + moments.counts + 1e-30))[:, None, None]
         mixed = (1 - pull) * own + pull * pooled
         # The relative term covers float32's rounding in the sums, which duplicate bands would expose.
-        floor = (self.ridge + 1e-6 * mixed) * np.eye(count)
+        floor = (self.ridge + self.sphere * pooled.trace() / count + 1e-6 * mixed) * np.eye(count)
         return (mixed * np.eye(count) if self.diagonal else mixed) + floor
 
 

@@ -21,7 +21,7 @@ from hemseg.likelihoods.features import Features
 from hemseg.tiling.scene import Scene
 
 MAX_AUTOMATIC_CLASSES = 16
-KNOB = dict(share=0.2, ridge=0.01, its=3, spare=8, logs=True, lv=2, rel=0.01)
+KNOB = dict(share=0.2, ridge=1e-6, sph=0.3, its=3, spare=8, logs=False, lv=2, rel=0.01)
 
 
 def fit_unsupervised(scenes: Sequence[Scene], n_classes: int | None, settings: Settings) -> Model:
@@ -38,7 +38,11 @@ def fit_unsupervised(scenes: Sequence[Scene], n_classes: int | None, settings: S
     record: dict[str, Any] = {"roughness": roughness(features, runs)}
     textured = not settings.paper and record["roughness"] <= WHITE
     features = with_logs(features, runs) if textured and KNOB["logs"] else features
-    shrinkage = Shrinkage(KNOB["share"], 1, KNOB["ridge"]) if textured else Shrinkage(pixels=0 if settings.paper else 1)
+    shrinkage = (
+        Shrinkage(KNOB["share"], 1, KNOB["ridge"], sphere=KNOB["sph"])
+        if textured
+        else Shrinkage(pixels=0 if settings.paper else 1)
+    )
     em = Em(replace(shrinkage, diagonal=settings.diagonal), settings.max_iter, settings.tol, settings.learn_prior)
     batches = survey_batches(stacks, features)
     if n_classes:
