@@ -1,4 +1,4 @@
-"""Sixteen float32 pixels as one numba value, so that a kernel's sums over classes and bands stay in registers.
+"""Thirty-two float32 pixels as one numba value, so that a kernel's sums over classes and bands stay in registers.
 
 LLVM vectorises only innermost loops, and ours run over classes. With lanes the loop over pixels goes outside, as in
 the equations, and LLVM maps each operation to the machine's own vector width. `load` and `store` check no bounds:
@@ -17,7 +17,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 
 from hemseg.compiled import inlined
 
-LANES = 16
+LANES = 32
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INTEGERS = ir.VectorType(ir.IntType(32), LANES)
 
@@ -93,6 +93,11 @@ def maximum(builder: Any, a: Any, b: Any) -> Any:
 
 
 @_operation
+def minimum(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", a, b), a, b)
+
+
+@_operation
 def evens(builder: Any, a: Any, b: Any) -> Any:
     """Every other pixel of a followed by b, from the first."""
     return _shuffle(builder, a, b, 2 * np.arange(LANES))
@@ -135,10 +140,28 @@ def _mantissa(builder: Any, value: Any) -> Any:
     return builder.bitcast(builder.sub(builder.bitcast(value, _INTEGERS), shifted), _FLOATS)
 
 
+@_operation
+def _whole_as_bits(builder: Any, value: Any) -> Any:
+    return builder.bitcast(builder.fptosi(value, _INTEGERS), _FLOATS)
+
+
 @intrinsic
 def spread(typing: Any, number: Any) -> Any:
     """One number in every lane."""
     return _lanes(number), lambda context, builder, signature, values: _spread(context, builder, values[0], number)
+
+
+@intrinsic
+def add_up(typing: Any, value: Any) -> Any:
+    """The sum over the lanes, in pairs."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        total, half = values[0], LANES
+        while half := half // 2:
+            total = builder.fadd(total, _shuffle(builder, total, total, (np.arange(LANES) + half) % LANES))
+        return builder.extract_element(total, ir.IntType(32)(0))
+
+    return types.float32(_lanes), emit
 
 
 def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -184,6 +207,12 @@ def exp2(x: Lanes) -> Lanes:
 
 
 @inlined
+def rough_exp2(x: Lanes, scale: np.float32) -> Lanes:
+    """2**(scale·x), in straight lines between whole powers: within 6%, in two instructions."""
+    return _whole_as_bits(x * (scale * np.float32(1 << 23)) + (127 << 23))
+
+
+@inlined
 def log2(x: Lanes) -> Lanes:
     """log2 of a positive number, to 2e-7 plus rounding; -127 for 0."""
     mantissa = _mantissa(x)
@@ -200,28 +229,25 @@ def normalise(array: np.ndarray, y: int, x: int, scale: Lanes) -> None:
 
 
 @inlined
-def four_dots(
+def two_dots(
     weights: np.ndarray, row: int, inputs: np.ndarray, y: int, x: int, first: int, last: int
-) -> tuple[Lanes, Lanes, Lanes, Lanes]:
-    """Four rows of an `affine` map, over features `first` to `last` of (y, feature, x) inputs.
+) -> tuple[Lanes, Lanes]:
+    """Two rows of an `affine` map, over features `first` to `last` of (y, feature, x) inputs.
 
-    Four at a time share each load, and keep the multipliers busy.
+    Two at a time share each load, and keep the multipliers busy.
     """
-    end = weights.shape[1] - 1
-    a, b = spread(weights[row, end]), spread(weights[row + 1, end])
-    c, d = spread(weights[row + 2, end]), spread(weights[row + 3, end])
+    upper, lower, end = np.uint64(row), np.uint64(row + 1), np.uint64(weights.shape[1] - 1)  # unsigned: no wraparound
+    a, b = spread(weights[upper, end]), spread(weights[lower, end])
     for feature in range(np.uint64(first), np.uint64(last)):
         value = load(inputs, (y, feature, x))
-        a += weights[np.uint64(row), feature] * value
-        b += weights[np.uint64(row + 1), feature] * value
-        c += weights[np.uint64(row + 2), feature] * value
-        d += weights[np.uint64(row + 3), feature] * value
-    return a, b, c, d
+        a += weights[upper, feature] * value
+        b += weights[lower, feature] * value
+    return a, b
 
 
 def affine(matrix: np.ndarray, offset: np.ndarray) -> np.ndarray:
-    """(..., row, feature) and (..., row) as `four_dots` takes them: offsets last, and zero rows up to a multiple of 4."""
+    """(..., row, feature) and (..., row) as `two_dots` takes them: offsets last, and an even number of rows."""
     *lead, rows, features = matrix.shape
-    packed = np.zeros((*lead, rows + -rows % 4, features + 1), np.float32)
+    packed = np.zeros((*lead, rows + rows % 2, features + 1), np.float32)
     packed[..., :rows, :-1], packed[..., :rows, -1] = matrix, offset
     return packed

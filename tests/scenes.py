@@ -4,6 +4,7 @@ import numpy as np
 from scipy import ndimage
 
 from hemseg import Segmenter
+from hemseg.lanes import LANES
 
 
 def patches(seed, shape=(96, 96), classes=4, size=6):
@@ -60,7 +61,7 @@ def matched_error(truth, clusters):
 
 def as_planes(array, fill=0.0):
     """(plane, y, x) as the kernels' padded (y, plane, x)."""
-    pad = ((0, 0), (0, 0), (0, -array.shape[2] % 16))
+    pad = ((0, 0), (0, 0), (0, -array.shape[2] % LANES))
     return np.ascontiguousarray(np.pad(array, pad, constant_values=fill).transpose(1, 0, 2), "float32")
 
 

@@ -11,6 +11,9 @@ from hemseg.lanes import LANES, Lanes, load, normalise, spread, store
 # Beyond this, a product of four links leaves float32's range; such neighbours never differ anyway.
 MAX_COUPLING = 18.0
 
+#: Where the row above, the row itself and the row below keep their messages.
+Rows = tuple[int, int, int]
+
 
 @kernel
 def gibbs(
@@ -57,63 +60,94 @@ def gibbs(
 
 @kernel
 def propagate(beliefs: np.ndarray, sites: int, coupling: float, sweeps: int) -> np.ndarray:
-    """Marginals by loopy belief propagation, on rows of `sites`. A sweep updates the even rows, then the odd ones."""
+    """Marginals by loopy belief propagation, on rows of `sites`. A sweep updates the even rows, then the odd ones.
+
+    All sweeps advance together, a row apart, so only a few rows of messages exist at a time, and they stay in cache.
+    """
     height, classes, width = beliefs.shape
-    leak = f32(np.exp(-coupling))
-    keep = f32(1) - leak
-    # What each site last sent south, north, east and west, inside a ring of messages that say nothing.
-    sent = np.ones((height + 2, 4, classes, width + 2 * LANES), np.float32)
-    cavities = np.empty((classes, 4, LANES), np.float32)
-    fresh = np.empty((2, classes, width), np.float32)
-    for step in range(0, height + 2 * sweeps, 2):
-        for lag in range(2 * sweeps):  # all sweeps advance together, a row apart, so that their rows stay in cache
-            y = step - lag
-            if not 0 <= y < height:
-                continue
-            for x in range(0, width, LANES):
-                to_south = to_north = to_east = to_west = spread(0)
-                for k in range(classes):
-                    north, south, west, east = _heard(sent, y, k, x)
-                    belief = load(beliefs, (y, k, x))
-                    across, along = belief * west * east, belief * north * south
-                    store(cavities, (k, 0, 0), across * north)
-                    store(cavities, (k, 1, 0), across * south)
-                    store(cavities, (k, 2, 0), along * west)
-                    store(cavities, (k, 3, 0), along * east)
-                    to_south += across * north
-                    to_north += across * south
-                    to_east += along * west
-                    to_west += along * east
-                to_south, to_north, to_east, to_west = keep / to_south, keep / to_north, keep / to_east, keep / to_west
-                for k in range(classes):
-                    store(sent, (y + 1, 0, k, x + LANES), leak + to_south * load(cavities, (k, 0, 0)))
-                    store(sent, (y + 1, 1, k, x + LANES), leak + to_north * load(cavities, (k, 1, 0)))
-                    store(fresh, (0, k, x), leak + to_east * load(cavities, (k, 2, 0)))
-                    store(fresh, (1, k, x), leak + to_west * load(cavities, (k, 3, 0)))
-            for k in range(classes):  # held back until now, so that no site's update depends on where its lanes start
-                for x in range(0, width, LANES):
-                    store(sent, (y + 1, 2, k, x + LANES), load(fresh, (0, k, x)))
-                    store(sent, (y + 1, 3, k, x + LANES), load(fresh, (1, k, x)))
-                sent[y + 1, 3, k, sites + LANES] = 1  # padding is no neighbour
+    leak, depth = f32(np.exp(-coupling)), 2 * sweeps + 5
+    # What each site last sent south, north, east and west, between margins. A message of ones says nothing.
+    sent = np.ones((depth, 4, classes, width + 2 * LANES), np.float32)
+    work = np.empty((2, classes + 1, width), np.float32)
     marginals = np.empty_like(beliefs)
-    for y in range(height):
-        for x in range(0, width, LANES):
-            total = spread(0)
-            for k in range(classes):
-                north, south, west, east = _heard(sent, y, k, x)
-                product = load(beliefs, (y, k, x)) * north * south * west * east
-                store(marginals, (y, k, x), product)
-                total += product
-            normalise(marginals, y, x, 1 / total)
+    for step in range(0, height + 2 * sweeps + 2, 2):
+        for entering in (step, step + 1):
+            sent[entering % depth].reshape(-1)[:] = 1
+        for lag in range(2 * sweeps + 2):
+            y = step - lag
+            if 0 <= y < height:
+                rows = (y - 1) % depth, y % depth, (y + 1) % depth
+                if lag < 2 * sweeps:
+                    _send_along(beliefs, sent, y, rows, sites, leak, work)
+                    _send_across(beliefs, sent, y, rows, leak, work)
+                else:
+                    _conclude(beliefs, sent, y, rows, marginals)
     return marginals
 
 
 @inlined
-def _heard(sent: np.ndarray, y: int, k: int, x: int) -> tuple[Lanes, Lanes, Lanes, Lanes]:
+def _send_along(
+    beliefs: np.ndarray, sent: np.ndarray, y: int, rows: Rows, sites: int, leak: np.float32, work: np.ndarray
+) -> None:
+    """Update a row's messages east and west, all at once, so that none depends on where its lanes start."""
+    _, classes, width = beliefs.shape
+    for x in range(0, width, LANES):
+        to_east = to_west = spread(0)
+        for k in range(classes):
+            north, south, west, east = _heard(sent, rows, k, x)
+            shared = load(beliefs, (y, k, x)) * north * south
+            store(work, (0, k, x), shared * west)
+            store(work, (1, k, x), shared * east)
+            to_east, to_west = to_east + shared * west, to_west + shared * east
+        store(work, (0, classes, x), (1 - leak) / to_east)
+        store(work, (1, classes, x), (1 - leak) / to_west)
+    for side in range(2):
+        for k in range(classes):
+            for x in range(0, width, LANES):
+                message = leak + load(work, (side, classes, x)) * load(work, (side, k, x))
+                store(sent, (rows[1], 2 + side, k, x + LANES), message)
+    for k in range(classes):
+        sent[rows[1], 3, k, sites + LANES] = 1  # padding is no neighbour
+
+
+@inlined
+def _send_across(beliefs: np.ndarray, sent: np.ndarray, y: int, rows: Rows, leak: np.float32, work: np.ndarray) -> None:
+    """Update a row's messages south and north."""
+    _, classes, width = beliefs.shape
+    for x in range(0, width, LANES):
+        to_south = to_north = spread(0)
+        for k in range(classes):
+            north, south, west, east = _heard(sent, rows, k, x)
+            shared = load(beliefs, (y, k, x)) * west * east
+            store(work, (0, k, 0), shared * north)
+            store(work, (1, k, 0), shared * south)
+            to_south, to_north = to_south + shared * north, to_north + shared * south
+        to_south, to_north = (1 - leak) / to_south, (1 - leak) / to_north
+        for k in range(classes):
+            store(sent, (rows[1], 0, k, x + LANES), leak + to_south * load(work, (0, k, 0)))
+            store(sent, (rows[1], 1, k, x + LANES), leak + to_north * load(work, (1, k, 0)))
+
+
+@inlined
+def _conclude(beliefs: np.ndarray, sent: np.ndarray, y: int, rows: Rows, marginals: np.ndarray) -> None:
+    _, classes, width = beliefs.shape
+    for x in range(0, width, LANES):
+        total = spread(0)
+        for k in range(classes):
+            north, south, west, east = _heard(sent, rows, k, x)
+            product = load(beliefs, (y, k, x)) * north * south * west * east
+            store(marginals, (y, k, x), product)
+            total += product
+        normalise(marginals, y, x, 1 / total)
+
+
+@inlined
+def _heard(sent: np.ndarray, rows: Rows, k: int, x: int) -> tuple[Lanes, Lanes, Lanes, Lanes]:
     """The messages from the north, south, west and east."""
+    above, own, below = rows
     return (
-        load(sent, (y, 0, k, x + LANES)),
-        load(sent, (y + 2, 1, k, x + LANES)),
-        load(sent, (y + 1, 2, k, x + LANES - 1)),
-        load(sent, (y + 1, 3, k, x + LANES + 1)),
+        load(sent, (above, 0, k, x + LANES)),
+        load(sent, (below, 1, k, x + LANES)),
+        load(sent, (own, 2, k, x + LANES - 1)),
+        load(sent, (own, 3, k, x + LANES + 1)),
     )

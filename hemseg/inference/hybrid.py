@@ -13,7 +13,6 @@ from hemseg.inference.tree import sweep_down, sweep_up
 MAX_LEVELS = 16
 # A product of four messages must stay well inside float32's range.
 MAX_BETA = 10.0
-_PROPAGATION_SWEEPS = 6
 _PIXEL_WEIGHT = 1.25
 
 
@@ -22,13 +21,14 @@ class Prior:
     """The Potts prior, and how its marginals are found.
 
     `betas` run from the pixels' links upward, and the last serves all higher ones. `coupling` is the paper's 2^N·α.
-    With `samples`, the coarse grid is Gibbs-sampled; without, beliefs are propagated over it.
+    With `samples`, the coarse grid is Gibbs-sampled; without, beliefs are propagated over it `coarse_sweeps` times.
     """
 
     levels: int = 2
     betas: tuple[float, ...] = (5.0,)
     coupling: float = 1.6
     samples: int = 0
+    coarse_sweeps: int = 6
     pixel_sweeps: int = 4
     seed: int = 0
 
@@ -52,7 +52,7 @@ class Prior:
     @property
     def halo(self) -> int:
         """How far the prior carries evidence, in pixels."""
-        return max(32 if self.samples else 16, 4 * self.step)
+        return max(32 if self.samples or self.coarse_sweeps > 3 else 16, 4 * self.step)
 
     def leak(self, level: int) -> np.float32:
         """exp(-β) of the links above `level`, where 0 is the pixels."""
@@ -78,7 +78,7 @@ def infer(evidence: np.ndarray, prior: Prior, width: int, top: int = 0, left: in
         marginals = [sample_coarse(beliefs[-1], prior, width, top, left)[0]]
     else:
         marginals = [
-            propagate(beliefs[-1], -(-width // prior.step), min(prior.coupling, MAX_COUPLING), _PROPAGATION_SWEEPS)
+            propagate(beliefs[-1], -(-width // prior.step), min(prior.coupling, MAX_COUPLING), prior.coarse_sweeps)
         ]
     for level in reversed(range(prior.levels)):
         marginals.insert(0, sweep_down(marginals[0], beliefs[level], prior.leak(level)))

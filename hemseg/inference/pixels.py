@@ -3,7 +3,7 @@
 import numpy as np
 
 from hemseg.compiled import f32, kernel
-from hemseg.lanes import LANES, exp2, load, normalise, spread, store
+from hemseg.lanes import LANES, load, normalise, rough_exp2, spread, store
 
 
 @kernel
@@ -11,6 +11,7 @@ def sweep_pixels(marginals: np.ndarray, evidence: np.ndarray, valid: np.ndarray,
     """Repeat q ← h·exp(weight·Σq), normalised, over 8 neighbours, in place: even rows, then odd rows.
 
     `marginals` (q) and `evidence` (h) are (y, class, x). Where `valid` (y, x) is 0, q becomes 0 and casts no vote.
+    The exp is `rough_exp2`'s: the sweeps are a heuristic, and an exact one maps no better.
     """
     height, classes, width = marginals.shape
     columns = np.zeros((classes, width + 2 * LANES), np.float32)
@@ -31,7 +32,7 @@ def sweep_pixels(marginals: np.ndarray, evidence: np.ndarray, valid: np.ndarray,
                 for k in range(classes):
                     sides = load(columns, (k, x + LANES - 1)) + load(columns, (k, x + LANES + 1))
                     votes = sides + (load(columns, (k, x + LANES)) - load(marginals, (y, k, x)))
-                    product = load(evidence, (y, k, x)) * exp2(pull * votes)
+                    product = load(evidence, (y, k, x)) * rough_exp2(votes, pull)
                     store(marginals, (y, k, x), product)
                     total += product
                 normalise(marginals, y, x, load(valid, (y, x)) / total)

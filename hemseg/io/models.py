@@ -62,6 +62,7 @@ class _Prior(_Table):
     betas: tuple[float, ...]
     coupling: float
     samples: int = Field(ge=0, le=10_000)
+    coarse_sweeps: int = Field(ge=0, le=100)
     pixel_sweeps: int = Field(ge=0, le=100)
     seed: int = Field(ge=0, lt=2**32)
 

@@ -4,20 +4,31 @@ import numpy as np
 
 from hemseg.inference.calibration import CUE_FLOORS
 
-#: Where the weights rest when few regions speak, and how many regions' worth of evidence holds them there.
-TYPICAL = np.array([0.05, 0.15, 0.1, 0.55])
-HOLD = dict(cue=60.0, offset=10.0, px=30)
+#: The cues' weights on a usual real scene.
+TYPICAL = np.array([0.03, 0.115, 0.235, 0.72])
+#: Precisions of the prior around them. Few regions say little, so it is tight; but a scene may be unusual.
+_TIGHT, _LOOSE, _OFFSETS = 2000.0, 5.0, 30.0
+_NATS_TO_BE_UNUSUAL = 30.0
 
 
-def fit_calibration(cues: np.ndarray, classes: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Maximise the likelihood of `classes` given (pixel, class, cue) values, under a Gaussian prior, by Newton's method.
+def fit_calibration(cues: np.ndarray, classes: np.ndarray, weights: np.ndarray, usual: bool) -> np.ndarray:
+    """The likeliest weights given (pixel, class, cue) values and the pixels' `classes`.
 
     `weights` sum to the number of independent observations that the pixels are worth.
     """
     logs = np.log(cues + np.array(CUE_FLOORS))
-    count, n_classes = logs.shape[2], logs.shape[1]
+    theta, cost = _newton(logs, classes, weights, _LOOSE)
+    if usual:
+        tight, tight_cost = _newton(logs, classes, weights, _TIGHT)
+        theta = theta if cost + _NATS_TO_BE_UNUSUAL < tight_cost else tight
+    return np.r_[theta[: len(TYPICAL)], theta[len(TYPICAL) :] / np.log(2)]
+
+
+def _newton(logs: np.ndarray, classes: np.ndarray, weights: np.ndarray, precision: float) -> tuple[np.ndarray, float]:
+    """The posterior mode of a softmax regression, and the cost there."""
+    _, n_classes, count = logs.shape
     centre = np.r_[TYPICAL, np.zeros(n_classes)]
-    hold = np.r_[np.full(count, HOLD["cue"]), np.full(n_classes, HOLD["offset"])]
+    hold = np.r_[np.full(count, precision), np.full(n_classes, _OFFSETS)]
     truth = np.eye(n_classes)[classes]
 
     def chances_and_cost(theta: np.ndarray) -> tuple[np.ndarray, float]:
@@ -37,7 +48,7 @@ def fit_calibration(cues: np.ndarray, classes: np.ndarray, weights: np.ndarray) 
         while (trial := chances_and_cost(theta - step))[1] > cost:
             step /= 2
         theta, (chances, cost) = theta - step, trial
-    return np.r_[theta[:count], theta[count:] / np.log(2)]
+    return theta, cost
 
 
 def _curvature(logs: np.ndarray, chances: np.ndarray, weights: np.ndarray) -> np.ndarray:

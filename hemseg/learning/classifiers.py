@@ -16,7 +16,6 @@ _STEPS = 400
 _RATE = 0.02
 _TREES = 60
 _FOREST_PIXELS = 24_000
-KNOB = dict(wh=1000, n0=2, wd=2e-4, leaf=1)
 
 
 class Trained(NamedTuple):
@@ -42,7 +41,7 @@ def train_networks(
     draws = [rng.choice(rows, (_STEPS, _BATCH), p=_draw_chances(classes[rows], totals)) for rows in subsets]
     hidden = rng.normal(size=(inputs.shape[1], _UNITS)) / np.sqrt(table.shape[1])
     hidden[-1] = rng.normal(0, 0.5, _UNITS)
-    decay = KNOB["wd"] + KNOB["n0"] / len(table)
+    decay = 2e-4 + 4 / len(table)
     hiddens, outputs = _adam(inputs, classes, np.stack(draws, 1), hidden, len(totals), decay)
     unfold = np.block([[whiten, np.zeros((len(whiten), 1))], [-mean @ whiten, 1]])
     return [
@@ -57,7 +56,7 @@ def _whitening(table: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.n
     covariance = ((table - mean).T * weights) @ (table - mean)
     scale = np.sqrt(covariance.diagonal() + 1e-6)
     variances, axes = np.linalg.eigh(covariance / np.outer(scale, scale))
-    damped = variances.clip(0) + max(KNOB["wh"] / len(table), 0.02)
+    damped = variances.clip(0) + max(4000 / len(table), 0.02)
     gains = 1 / np.sqrt(damped * max(np.mean(variances / damped), 1e-6))
     return mean, (axes * gains) @ axes.T / scale[:, None]
 
@@ -109,7 +108,7 @@ def train_estimator(
     )
     kept = np.random.default_rng(seed).random(len(table)) < (quotas / counts)[classes]
     ours = isinstance(choice, str)
-    leaf = 1 + int(kept.sum()) // 8000 * KNOB["leaf"]
+    leaf = 1 + int(kept.sum()) // 8000
     estimator = ExtraTreesClassifier(_TREES, min_samples_leaf=leaf, random_state=seed) if ours else clone(choice)
     if not ours:
         unseeded = [

@@ -21,9 +21,12 @@ class Components:
     owners: np.ndarray
     by_fold: dict[int, Moments]
 
-    def mixture(self, shrinkage: Shrinkage, tails: float, held_out: int | None = None) -> Mixture:
+    def moments(self, held_out: int | None = None) -> Moments:
         first, *rest = (moments for fold, moments in self.by_fold.items() if fold != held_out)
-        moments = sum(rest, first)
+        return sum(rest, first)
+
+    def mixture(self, shrinkage: Shrinkage, tails: float, held_out: int | None = None) -> Mixture:
+        moments = self.moments(held_out)
         totals = np.bincount(self.owners, moments.counts)[self.owners]
         alive = moments.counts >= 0.01 * totals
         weights = np.maximum(moments.counts[alive], 1e-9)

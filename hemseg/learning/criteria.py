@@ -24,7 +24,7 @@ def log_likelihood(leaves: Leaves, prior: Prior, batches: Sequence[Batch]) -> fl
     return float(sum(map_threads(of_batch, batches)) / sum(int(batch.pixels.valid.sum()) for batch in batches))
 
 
-def predictive_gains(leaves: Leaves, priors: Sequence[Prior], batches: Sequence[Batch]) -> np.ndarray:
+def hidden_pixel_scores(leaves: Leaves, priors: Sequence[Prior], batches: Sequence[Batch]) -> np.ndarray:
     """(prior, pixel): hide some pixels, and give the chance, by its own value, of the class that context gives each."""
     return np.concatenate(list(map_threads(partial(_predict_hidden, leaves, priors), batches)), axis=1)
 

@@ -5,9 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
+from hemseg.inference.hybrid import Prior
 from hemseg.learning.classifiers import Trained, train_estimator, train_networks
 from hemseg.learning.components import Components, fit_components
-from hemseg.learning.scaling import linear_features, sample_runs, with_logs
+from hemseg.learning.scaling import WHITE, linear_features, roughness, sample_runs, with_logs
 from hemseg.learning.settings import Settings
 from hemseg.learning.statistics import Shrinkage
 from hemseg.learning.training import NEVER_HELD_OUT, Training
@@ -41,6 +42,20 @@ class Kitchen:
         linear = linear_features(self.runs, reduce=not (settings.paper or settings.classifier == "precomputed"))
         self.features = {False: linear, True: with_logs(linear, self.runs)}
         self._components: dict[tuple[bool, int], Components] = {}
+
+    @cached_property
+    def roughness(self) -> float:
+        return roughness(self.features[False], self.runs)
+
+    @cached_property
+    def separation(self) -> float:
+        """As `Settings.prior` takes it."""
+        if self.settings.paper or self.roughness <= WHITE:
+            return np.inf
+        return self._split(Recipe(), 1e-6).moments().separation
+
+    def prior(self, recipe: Recipe) -> Prior:
+        return self.settings.prior(recipe.levels, self.separation)
 
     def pixels(self, features: Features) -> Pixels:
         """The training table, as one row."""

@@ -12,7 +12,9 @@ from hemseg.learning.em import Batch
 from hemseg.learning.statistics import Moments, Shrinkage
 
 _SAMPLE = 20_000
-KNOB = dict(gamma=0.25, ridge=0.0, kit=8)
+_WINDOW = 25
+#: 0 would merge by likelihood alone, and swallow small classes; 1 by overlap alone, and keep every speck.
+_FAVOUR_SMALL = 0.25
 
 
 def first_clusters(batches: Sequence[Batch], count: int, least: int, seed: int) -> Moments:
@@ -26,24 +28,20 @@ def first_clusters(batches: Sequence[Batch], count: int, least: int, seed: int) 
         own.append(batch.pixels.own[y, :, x])
         around.append(batch.pixels.around[y, :, x])
     pixels, table = np.concatenate(own), np.concatenate(around)
-    if len(table) < 25 * count:  # too small a scene for its windows to differ
+    if len(table) < _WINDOW * count:  # too small a scene for its windows to differ
         table = pixels
-    count = min(count, max(least, len(table) // 25), len(np.unique(table.sum(1, dtype=np.float64))))
+    distinct = len(np.unique(table @ np.random.default_rng(0).random(table.shape[1])))
+    count = min(count, max(least, len(table) // _WINDOW), distinct)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "One of the clusters is empty")
-        clusters = kmeans2(table, count, KNOB["kit"], minit="++", seed=seed, check_finite=False)[1]
+        clusters = kmeans2(table, count, 8, minit="++", seed=seed, check_finite=False)[1]
     return Moments.of_table(pixels, clusters, max(count, least))
 
 
 def merge_closest(moments: Moments, shrinkage: Shrinkage, remaining: int) -> Moments:
     """Merge the pairs that one Gaussian describes with the least loss of likelihood, until `remaining` are left."""
-    floor = np.eye(moments.means.shape[1]) * (
-        shrinkage.ridge
-        + KNOB["ridge"]
-        + shrinkage.sphere
-        * np.average(moments.covariances, 0, np.sqrt(moments.counts)).trace()
-        / moments.means.shape[1]
-    ) + 0.05 * np.average(moments.covariances, 0, moments.counts)
+    pooled = moments.pooled_covariance
+    floor = shrinkage.floor(pooled) + 0.05 * pooled  # tight specks are no bargain
 
     def cost(some: Moments) -> np.ndarray:
         covariances = some.covariances + floor
@@ -54,10 +52,9 @@ def merge_closest(moments: Moments, shrinkage: Shrinkage, remaining: int) -> Mom
     while len(moments) > remaining:
         first, second = np.triu_indices(len(moments), 1)
         pairs, alone = moments[first] + moments[second], cost(moments)
-        losses = cost(pairs) - alone[first] - alone[second]
         a, b = moments.counts[first] + 1e-9, moments.counts[second] + 1e-9
         entropy = a * np.log1p(b / a) + b * np.log1p(a / b)
-        best = (losses / entropy ** KNOB["gamma"]).argmin()
+        best = ((cost(pairs) - alone[first] - alone[second]) / entropy**_FAVOUR_SMALL).argmin()
         others = np.setdiff1d(np.arange(len(moments)), [first[best], second[best]])
         moments = Moments.joined(moments[others], pairs[[best]])
     return moments

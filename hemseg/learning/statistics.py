@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hemseg.compiled import kernel
-from hemseg.lanes import LANES, if_greater, load, spread, store
+from hemseg.lanes import LANES, add_up, if_greater, load, spread, store
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +61,19 @@ class Moments:
     def covariances(self) -> np.ndarray:
         return self.scatters / np.maximum(self.counts, 1e-30)[:, None, None]
 
+    @property
+    def pooled_covariance(self) -> np.ndarray:
+        """Weighted by the roots of the counts, so that one large class does not speak for all."""
+        return np.average(self.covariances, 0, np.sqrt(self.counts))
+
+    @property
+    def separation(self) -> float:
+        """The least distance between two classes' means, in the standard deviations of the pair."""
+        first, second = np.triu_indices(len(self), 1)
+        gaps = (self.means[first] - self.means[second])[..., None]
+        spreads = (self.covariances[first] + self.covariances[second]) / 2 + 1e-6 * np.eye(gaps.shape[1])
+        return float(np.sqrt(abs(gaps.mT @ np.linalg.solve(spreads, gaps)).min(initial=np.inf)))
+
 
 @dataclass(frozen=True)
 class Shrinkage:
@@ -76,15 +89,16 @@ class Shrinkage:
     diagonal: bool = False
     sphere: float = 0.0
 
+    def floor(self, pooled: np.ndarray) -> np.ndarray:
+        return (self.ridge + self.sphere * pooled.trace() / len(pooled)) * np.eye(len(pooled))
+
     def covariances(self, moments: Moments) -> np.ndarray:
-        own, count = moments.covariances, moments.means.shape[1]
-        pooled = np.average(own, 0, np.sqrt(moments.counts))  # roots, so that one large class does not speak for all
-        imagined = self.pixels * count
+        pooled = moments.pooled_covariance
+        imagined, diagonal = self.pixels * len(pooled), np.eye(len(pooled))
         pull = (self.share + (1 - self.share) * imagined / (imagined + moments.counts + 1e-30))[:, None, None]
-        mixed = (1 - pull) * own + pull * pooled
-        # The relative term covers float32's rounding in the sums, which duplicate bands would expose.
-        floor = (self.ridge + self.sphere * pooled.trace() / count + 1e-6 * mixed) * np.eye(count)
-        return (mixed * np.eye(count) if self.diagonal else mixed) + floor
+        mixed = (1 - pull) * moments.covariances + pull * pooled
+        # Variances grow by a hair to cover float32's rounding in the sums, which duplicate bands would expose.
+        return mixed * (diagonal if self.diagonal else 1 + 1e-5 * diagonal) + self.floor(pooled)
 
 
 def _outer(vectors: np.ndarray) -> np.ndarray:
@@ -100,7 +114,6 @@ def _weighted_sums(features: np.ndarray, weights: np.ndarray, counted: np.ndarra
     rows = max(1, 1024 // width)  # float32 adds up this many rows, and float64 the rest
     centred = np.ones((size, rows * width), np.float32)
     weighted = np.empty_like(centred)
-    lanes = np.empty(LANES, np.float32)
     for top in range(0, height, rows):
         span = min(rows, height - top)
         for k in range(classes):
@@ -118,10 +131,6 @@ def _weighted_sums(features: np.ndarray, weights: np.ndarray, counted: np.ndarra
                     total = spread(0)
                     for x in range(0, span * width, LANES):
                         total += load(weighted, (a, x)) * load(centred, (b, x))
-                    store(lanes, (0,), total)
-                    added = 0.0
-                    for lane in range(LANES):
-                        added += lanes[lane]
-                    sums[k, a, b] += added
+                    sums[k, a, b] += add_up(total)
                     sums[k, b, a] = sums[k, a, b]
     return sums

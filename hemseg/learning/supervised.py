@@ -10,7 +10,7 @@ from hemseg.errors import HemsegError
 from hemseg.learning.calibrating import TYPICAL
 from hemseg.learning.model import Model
 from hemseg.learning.recipes import Kitchen, Recipe
-from hemseg.learning.scaling import WHITE, project, roughness
+from hemseg.learning.scaling import WHITE, project
 from hemseg.learning.settings import Settings
 from hemseg.learning.statistics import Moments
 from hemseg.learning.training import Training
@@ -18,11 +18,11 @@ from hemseg.learning.trials import Trials
 from hemseg.progress import track
 
 #: Where the search starts on a textured scene. Few regions cannot move it, so it must be good as it stands.
-TEXTURED = Recipe(logs=True, components=3, tails=5.0, shrinkage=0.1, ridge=5.0, trust=0.6, prior_power=0.7, levels=2)
+TEXTURED = Recipe(logs=True, components=3, tails=5.0, shrinkage=0.1, ridge=5.0, trust=0.5, prior_power=0.7, levels=2)
 #: The same under white noise, where context counts a class prior at every pixel, and local means count noise twice.
 SPECKLED = replace(TEXTURED, shrinkage=0.0, ridge=0.0, trust=0.0, prior_power=0.0, levels=1)
 #: A change must gain this many standard errors, and this much accuracy.
-SURE = dict(z=1.5, least=0.001)
+_STANDARD_ERRORS, _LEAST_GAIN = 2.0, 0.0005
 _GAUSSIAN_NATS = 0.02
 
 Change = dict[str, Any]
@@ -40,7 +40,7 @@ def fit_supervised(training: Training, settings: Settings) -> Model:
         if len(trials):
             recipe, record["cross_validation"] = _search(trials, recipe, changes)
             calibration = trials.calibration(recipe)
-    prior = settings.prior(recipe.levels)
+    prior = kitchen.prior(recipe)
     moments = Moments.of_table(training.rows.values, training.rows.classes, len(training.legend))
     record |= {"recipe": asdict(replace(recipe, levels=prior.levels)), "training_pixels": len(training.folds)}
     return Model(
@@ -61,7 +61,7 @@ def _plan(kitchen: Kitchen) -> tuple[Recipe, list[Change], dict[str, Any]]:
     settings = kitchen.settings
     if settings.paper:
         return Recipe(), [], {}
-    rough = roughness(kitchen.features[False], kitchen.runs)
+    rough = kitchen.roughness
     levels = [{"levels": levels} for levels in settings.level_choices]
     powers = [{"prior_power": power} for power in (0.0, 0.15, 0.4, 0.7, 1.0)]
     record = {"roughness": rough}
@@ -75,7 +75,7 @@ def _plan(kitchen: Kitchen) -> tuple[Recipe, list[Change], dict[str, Any]]:
         if departure < _GAUSSIAN_NATS:
             return Recipe(), levels, record
     densities: list[Change] = [{"shrinkage": 0.6}, {"ridge": 50.0}, {"components": 1}]
-    trusts = [{"trust": trust} for trust in (0.0, 0.6, 1.0)]
+    trusts = [{"trust": trust} for trust in (0.0, 0.5, 1.0)]
     return SPECKLED if rough > WHITE else TEXTURED, [*powers, *trusts, *densities, *levels, asdict(Recipe())], record
 
 
@@ -105,7 +105,7 @@ def _search(trials: Trials, recipe: Recipe, changes: Sequence[Change]) -> tuple[
         tried.add(candidate)
         hits = trials.hits(candidate)
         gain, error = trials.gain(hits, best)
-        kept = gain > max(SURE["z"] * error, SURE["least"])
+        kept = gain > max(_STANDARD_ERRORS * error, _LEAST_GAIN)
         rows.append({"change": change, "accuracy": float(trials.weights @ hits), "gain_se": error, "kept": kept})
         if kept:
             recipe, best = candidate, hits

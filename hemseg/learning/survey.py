@@ -50,7 +50,8 @@ def read_stack(scene: Scene, windows: Sequence[Window]) -> Stack:
 
 def read_stacks(scene: Scene, windows: Sequence[Window], description: str | None = None) -> list[Stack]:
     """Read `windows` in groups that are each worth one task."""
-    group = max(1, _STACK_PIXELS // max(window.shape[0] * window.shape[1] for window in windows))
+    largest = max(window.shape[0] * window.shape[1] for window in windows)
+    group = max(1, min(_STACK_PIXELS // largest, len(windows) // 4))
     groups = [windows[start : start + group] for start in range(0, len(windows), group)]
     return list(map_tiles(partial(read_stack, scene), groups, description))
 

@@ -7,8 +7,9 @@ import numpy as np
 
 from hemseg.inference.calibration import cues
 from hemseg.inference.hybrid import pixel_marginals
-from hemseg.learning.calibrating import HOLD, fit_calibration
+from hemseg.learning.calibrating import fit_calibration
 from hemseg.learning.recipes import Kitchen, Recipe
+from hemseg.learning.scaling import WHITE
 from hemseg.likelihoods.features import Pixels
 from hemseg.likelihoods.leaves import Classifier
 from hemseg.tiling.execution import map_threads
@@ -58,7 +59,7 @@ class Trials:
 
     def _read(self, recipe: Recipe, reading: Reading) -> np.ndarray:
         """(pixel, class, array) of what `reading` gives at the held-out pixels."""
-        prior = self.kitchen.settings.prior(recipe.levels)
+        prior = self.kitchen.prior(recipe)
         by_fold = {fold: self.kitchen.leaves(recipe, fold) for fold in self.kitchen.folds}
         patches = self.kitchen.training.patches
         for index, patch in enumerate(patches):
@@ -91,6 +92,8 @@ class Trials:
     def calibration(self, recipe: Recipe) -> np.ndarray:
         values = self._read(recipe, lambda *arrays: list(cues(*arrays)))
         kept = slice(None, None, -(-values[:, :, 0].size // _CALIBRATION_VALUES))
-        # Pixels of one region are worth far less than their number, though more than one.
-        worth = np.sqrt(np.bincount(self.units)).sum() * HOLD["px"] / 100
-        return fit_calibration(values[kept], self.classes[kept], worth * self.weights[kept] / self.weights[kept].sum())
+        # Under texture, the pixels of one region are worth far less than their number.
+        textured, sizes = self.kitchen.roughness <= WHITE, np.bincount(self.units)
+        worth = 0.3 * (np.sqrt(sizes) if textured else sizes).sum()
+        weights = worth * self.weights[kept] / self.weights[kept].sum()
+        return fit_calibration(values[kept], self.classes[kept], weights, usual=textured)

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from hemseg.errors import HemsegError
-from hemseg.learning.criteria import log_likelihood, predictive_gains
+from hemseg.inference.hybrid import Prior
+from hemseg.learning.criteria import log_likelihood, hidden_pixel_scores
 from hemseg.learning.em import Batch, Em, State, in_memory, over_every_tile
 from hemseg.learning.model import Model
-from hemseg.learning.scaling import WHITE, linear_features, roughness, sample_runs, with_logs
+from hemseg.learning.scaling import WHITE, linear_features, roughness, sample_runs
 from hemseg.learning.settings import Settings
 from hemseg.learning.starts import first_clusters, merge_closest
 from hemseg.learning.statistics import Moments, Shrinkage
@@ -20,8 +21,14 @@ from hemseg.legend import Legend
 from hemseg.likelihoods.features import Features
 from hemseg.tiling.scene import Scene
 
+Rows = list[dict[str, Any]]
+
 MAX_AUTOMATIC_CLASSES = 16
-KNOB = dict(share=0.2, ridge=1e-6, sph=0.3, its=3, spare=8, logs=False, lv=2, rel=0.01)
+_SPARE_CLUSTERS = 8
+#: Real classes are no Gaussians. Left free, covariances chase texture and faint bands instead of cover types.
+_TEXTURED = Shrinkage(share=0.2, pixels=1, sphere=0.3)
+#: The share of what all classes explain that one more must add. Under texture, any split explains something.
+_WORTH = {"white": 0.005, "textured": 0.04}
 
 
 def fit_unsupervised(scenes: Sequence[Scene], n_classes: int | None, settings: Settings) -> Model:
@@ -32,27 +39,25 @@ def fit_unsupervised(scenes: Sequence[Scene], n_classes: int | None, settings: S
     if distinct < (n_classes or 2):
         raise HemsegError(
             f"{n_classes or 'at least 2'} classes are asked for, but the pixels seen in {scenes[0].name} hold only "
-            f"{distinct} distinct value{'s' * (distinct > 1)}; ask for fewer classes, or check the bands and nodata value"
+            f"{distinct} distinct value{'s' * (distinct > 1)}; ask for fewer, or check the bands and nodata value"
         )
     features = linear_features(runs, reduce=not settings.paper)
     record: dict[str, Any] = {"roughness": roughness(features, runs)}
-    textured = not settings.paper and record["roughness"] <= WHITE
-    features = with_logs(features, runs) if textured and KNOB["logs"] else features
-    shrinkage = (
-        Shrinkage(KNOB["share"], 1, KNOB["ridge"], sphere=KNOB["sph"])
-        if textured
-        else Shrinkage(pixels=0 if settings.paper else 1)
-    )
+    noise = "white" if record["roughness"] > WHITE else "textured"
+    shrinkage = Shrinkage() if settings.paper else Shrinkage(pixels=1) if noise == "white" else _TEXTURED
     em = Em(replace(shrinkage, diagonal=settings.diagonal), settings.max_iter, settings.tol, settings.learn_prior)
     batches = survey_batches(stacks, features)
-    if n_classes:
-        *_, state = _descend(em, features, batches, n_classes, n_classes, settings)
-    else:
-        path = list(_descend(em, features, batches, min(distinct, MAX_AUTOMATIC_CLASSES), 1, settings))
-        state, record["classes"] = _choose_classes(path, batches)
-    if settings.level_choices:
-        state, record["levels"] = _choose_levels(state, batches, settings)
-    state = em.run(replace(state, history=[]), in_memory(batches), "Fitting by EM")
+    most = n_classes or min(distinct, MAX_AUTOMATIC_CLASSES)
+    path = list(_descend(em, features, batches, most, n_classes or 1, settings.seed))
+    state = path[0]
+    if n_classes is None:
+        state, record["classes"] = _choose_classes(path, batches, _WORTH[noise])
+    separation = state.moments.separation if noise == "white" else np.inf
+    priors = [settings.prior(levels, separation) for levels in settings.level_choices or [0]]
+    prior = priors[0]
+    if len(priors) > 1:
+        prior, record["levels"] = _choose_levels(state, priors, batches)
+    state = em.run(replace(state, prior=prior), in_memory(batches), "Fitting by EM")
     if settings.em_pixels is None:
         everywhere = over_every_tile(scenes, features, len(state.moments), state.prior)
         state = em.run(state, everywhere, "Fitting by EM over every tile")
@@ -66,46 +71,40 @@ def _count_distinct(sample: np.ndarray, stacks: Sequence[Stack], enough: int) ->
     return len(np.unique(np.concatenate([np.unique(table, axis=0) for table in tables]), axis=0))
 
 
-def _descend(
-    em: Em, features: Features, batches: Sequence[Batch], most: int, least: int, settings: Settings
-) -> Iterator[State]:
+def _descend(em: Em, features: Features, batches: Sequence[Batch], most: int, least: int, seed: int) -> Iterator[State]:
     """Rough fits with `most` classes, then one fewer, down to `least`."""
-    brief, prior = replace(em, max_iter=KNOB["its"], learn_prior=False), settings.prior(KNOB["lv"])
-    prior = replace(prior, samples=0)
-    moments = first_clusters(batches, most + KNOB["spare"], most, settings.seed)
+    brief, prior = replace(em, max_iter=3, tol=0.05, learn_prior=False), Prior(levels=2, coarse_sweeps=4, seed=seed)
+    moments = first_clusters(batches, most + _SPARE_CLUSTERS, most, seed)
     while True:
         state = brief.run(brief.start(features, moments, prior), in_memory(batches))
         count = len(state.moments)
         if count <= most:
-            yield replace(state, prior=settings.prior(KNOB["lv"]))
+            yield state
         if count <= least:
             return
-        moments = merge_closest(state.moments, em.shrinkage, count - max(1, (count - most) // 2))
+        moments = merge_closest(state.moments, em.shrinkage, count - max(1, (count - most + 1) // 2))
 
 
-def _choose_classes(path: Sequence[State], batches: Sequence[Batch]) -> tuple[State, list[dict[str, Any]]]:
+def _choose_classes(path: Sequence[State], batches: Sequence[Batch], worth: float) -> tuple[State, Rows]:
     """Each class must pay for its parameters (BIC), and add a real share of what all classes explain."""
     pixels, count = sum(int(batch.counted.sum()) for batch in batches), len(path[0].leaves.features)
     sizes = np.array([len(state.moments) for state in path])
-    fits = np.array([log_likelihood(state.leaves, replace(state.prior, betas=(5.0,)), batches) for state in path])
+    fits = np.array([log_likelihood(state.leaves, state.prior, batches) for state in path])
     gains = fits - fits[-1]
-    price = max(count * (count + 3) / 4 * np.log(pixels) / pixels, KNOB["rel"] * gains.max())
+    price = max(count * (count + 3) / 4 * np.log(pixels) / pixels, worth * gains.max())
     scores = gains - price * (sizes - 1)
-    best = int(scores[:-1].argmax())
     rows = zip(sizes.tolist(), gains.tolist(), scores.tolist(), strict=True)
-    return path[best], [{"classes": size, "gain": gain, "score": score} for size, gain, score in rows][-2::-1]
+    return path[scores[:-1].argmax()], [{"classes": k, "gain": gain, "score": score} for k, gain, score in rows][-2::-1]
 
 
-def _choose_levels(state: State, batches: Sequence[Batch], settings: Settings) -> tuple[State, list[dict[str, Any]]]:
-    """The shallowest trees, unless deeper ones clearly predict hidden pixels better."""
-    priors = [settings.prior(levels) for levels in settings.level_choices]
-    gains = predictive_gains(state.leaves, priors, batches)
-    errors = (gains - gains[0]).std(1) / np.sqrt(max(gains.shape[1], 1))
-    rows = [
-        {"levels": prior.levels, "gain": float(gain), "gain_se": float(error)}
-        for prior, gain, error in zip(priors, gains.mean(1), errors, strict=True)
-    ]
-    return replace(state, prior=priors[int((gains.mean(1) - 2 * errors).argmax())]), rows
+def _choose_levels(state: State, priors: Sequence[Prior], batches: Sequence[Batch]) -> tuple[Prior, Rows]:
+    """The first prior, unless another clearly predicts hidden pixels better."""
+    hits = hidden_pixel_scores(state.leaves, priors, batches[:: 1 + len(batches) // 8])
+    count = max(hits.shape[1], 1)
+    scores, errors = hits.sum(1) / count, np.linalg.norm(hits - hits[0], axis=1) / count
+    rows = zip(priors, scores.tolist(), errors.tolist(), strict=True)
+    table = [{"levels": prior.levels, "score": score, "gain_se": error} for prior, score, error in rows]
+    return priors[(scores - 2 * errors).argmax()], table
 
 
 def _model(em: Em, state: State, batches: Sequence[Batch], record: dict[str, Any]) -> Model:

@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from hemseg.compiled import f32, kernel
+from hemseg.compiled import f32, inlined, kernel
 from hemseg.inference.windows import local_means
-from hemseg.lanes import LANES, affine, four_dots, if_greater, load, log2, maximum, padded, store
+from hemseg.lanes import LANES, Lanes, affine, if_greater, load, log2, maximum, minimum, padded, store, two_dots
 
 #: Bands beyond this many standard deviations are clipped, so that squares stay finite.
 _LIMIT = 1e6
@@ -32,7 +32,7 @@ class Features:
     @cached_property
     def _packed(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         weights = affine(self.projection, np.zeros(len(self)))
-        used = weights[:, :-1].reshape(-1, 4, len(self.centre)).any(1)
+        used = weights[:, :-1].reshape(-1, 2, len(self.centre)).any(1)
         spans = np.stack([used.argmax(1), used.shape[1] - used[:, ::-1].argmax(1)], 1)
         return self.centre.astype(np.float32), weights, spans
 
@@ -101,12 +101,18 @@ def _project(
         for x in range(0, width, LANES):
             seen = if_greater(load(centred, (0, 0, x)), -np.inf, 1, 0)
             store(valid, (y, x), seen)
-            for row in range(0, count, 4):
-                dots = four_dots(weights, row, centred, 0, x, spans[row // 4, 0], spans[row // 4, 1])
-                for i in range(min(4, count - row)):
-                    clipped = maximum(if_greater(dots[i], _LIMIT, _LIMIT, dots[i]), -_LIMIT)
-                    store(linear, (y, row + i, x), seen * clipped)
+            for row in range(0, count, 2):
+                a, b = two_dots(weights, row, centred, 0, x, spans[row // 2, 0], spans[row // 2, 1])
+                store(linear, (y, row, x), seen * _clipped(a))
+                if row + 1 < count:
+                    store(linear, (y, row + 1, x), seen * _clipped(b))
     return linear, valid
+
+
+@inlined
+def _clipped(value: Lanes) -> Lanes:
+    """Also turns NaN into a number."""
+    return maximum(minimum(value, _LIMIT), -_LIMIT)
 
 
 @kernel

@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from hemseg.compiled import kernel
-from hemseg.lanes import LANES, affine, exp2, four_dots, if_greater, load, log2, maximum, spread, store
+from hemseg.compiled import f32, kernel
+from hemseg.lanes import LANES, affine, load, log2, minimum, spread, store, two_dots
 
 LOG2E = float(np.log2(np.e))
 
@@ -16,7 +16,8 @@ class Mixture:
     """Components in ascending order of `owners`, their class indices. `weights` sum to 1 within a class.
 
     `means` is (component, feature) and `covariances` (component, feature, feature). With `tails`, the degrees of
-    freedom, components are Student-t with those scale matrices; with 0 they are Gaussian.
+    freedom, components are Student-t with those scale matrices; with 0 they are Gaussian. A class's density at a pixel
+    is its largest weighted component's, which saves an exp and a log for each component and maps no worse than the sum.
     """
 
     owners: np.ndarray
@@ -54,7 +55,8 @@ class Mixture:
         if len(self.owners) == self.n_classes:
             return marginals
         apart = replace(self, owners=np.arange(len(self.owners))).score(features)[0]
-        return marginals[:, self.owners] * np.exp2(np.maximum(apart - self.score(features)[0][:, self.owners], -60))
+        shares = np.exp2(np.maximum(apart - self.score(features)[0][:, self.owners], -60))
+        return (marginals / np.add.reduceat(shares, self._packed[2][:-1], axis=1))[:, self.owners] * shares
 
 
 @kernel
@@ -72,32 +74,22 @@ def _score(
     weights = whitening.reshape(components * rows, count + 1)
     scores = np.empty((height, classes, width), np.float32)
     nearest = np.empty((height, width), np.float32)
-    terms = np.empty((components, LANES), np.float32)
-    inverse_tails, power = 1 / max(tails, 1), (tails + count) / 2
+    # A component's log2 density is -power·cost, or with tails -power·log2(cost), where cost = base + slope·distance.
+    power = f32((tails + count) / 2 if tails else 1)
+    bases = np.exp2(-peaks / power) if tails else -peaks
+    slopes = bases / f32(tails) if tails else np.full_like(peaks, LOG2E / 2)
     for y in range(height):
         for x in range(0, width, LANES):
-            least = spread(np.inf)
-            for j in range(components):
-                distance = spread(0)
-                for row in range(0, count, 4):  # the whitening matrix is lower triangular
-                    first, last = row if diagonal else 0, min(row + 4, count)
-                    a, b, c, d = four_dots(weights, j * rows + row, features, y, x, first, last)
-                    distance += (a * a + b * b) + (c * c + d * d)
-                least = if_greater(least, distance, distance, least)
-                store(terms, (j, 0), distance)
-            store(nearest, (y, x), least)
-            for j in range(components):
-                distance = load(terms, (j, 0))
-                fall = power * log2(1 + distance * inverse_tails) if tails else (LOG2E / 2) * distance
-                store(terms, (j, 0), peaks[j] - fall)
+            store(nearest, (y, x), spread(np.inf))
             for k in range(classes):
-                best = load(terms, (starts[k], 0))
-                if starts[k + 1] > starts[k] + 1:
-                    total = spread(0)
-                    for j in range(starts[k] + 1, starts[k + 1]):
-                        best = maximum(load(terms, (j, 0)), best)
-                    for j in range(starts[k], starts[k + 1]):
-                        total += exp2(load(terms, (j, 0)) - best)
-                    best += log2(total)
-                store(scores, (y, k, x), weight * best)
+                least = spread(np.inf)
+                for j in range(starts[k], starts[k + 1]):
+                    distance = spread(0)
+                    for row in range(0, count, 2):  # the whitening matrix is lower triangular
+                        first, last = row if diagonal else 0, min(row + 2, count)
+                        a, b = two_dots(weights, j * rows + row, features, y, x, first, last)
+                        distance = distance + a * a + b * b
+                    store(nearest, (y, x), minimum(load(nearest, (y, x)), distance))
+                    least = minimum(least, bases[j] + slopes[j] * distance)
+                store(scores, (y, k, x), f32(-weight * power) * (log2(least) if tails else least))
     return scores, nearest

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from hemseg.compiled import kernel
-from hemseg.lanes import LANES, affine, four_dots, load, maximum, store
+from hemseg.lanes import LANES, affine, load, maximum, store, two_dots
 from hemseg.likelihoods.features import Pixels
 from hemseg.likelihoods.mixture import LOG2E
 
@@ -39,11 +39,12 @@ def _add_scores(
             for feature in range(count):
                 store(inputs, (0, feature, 0), load(own, (y, feature, x)))
                 store(inputs, (0, count + feature, 0), load(around, (y, feature, x)))
-            for row in range(0, len(hidden), 4):
-                dots = four_dots(hidden, row, inputs, 0, 0, 0, 2 * count)
-                for i in range(4):
-                    store(units, (0, row + i, 0), maximum(dots[i], 0))
-            for row in range(0, classes, 4):
-                dots = four_dots(output, row, units, 0, 0, 0, output.shape[1] - 1)
-                for i in range(min(4, classes - row)):
-                    store(scores, (y, row + i, x), load(scores, (y, row + i, x)) + weight * dots[i])
+            for row in range(0, len(hidden), 2):
+                a, b = two_dots(hidden, row, inputs, 0, 0, 0, 2 * count)
+                store(units, (0, row, 0), maximum(a, 0))
+                store(units, (0, row + 1, 0), maximum(b, 0))
+            for k in range(0, classes, 2):
+                a, b = two_dots(output, k, units, 0, 0, 0, output.shape[1] - 1)
+                store(scores, (y, k, x), load(scores, (y, k, x)) + weight * a)
+                if k + 1 < classes:
+                    store(scores, (y, k + 1, x), load(scores, (y, k + 1, x)) + weight * b)

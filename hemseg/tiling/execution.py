@@ -5,11 +5,12 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import partial
+from functools import cache, partial
 from operator import call
 from typing import Any, TypeVar
 
 import dask
+import numpy as np
 from dask.system import CPU_COUNT
 from dask.threaded import ContextAwareThreadPoolExecutor
 
@@ -45,6 +46,15 @@ def active_client() -> Any:
         return None
 
 
+@cache
+def _keep_freed_memory() -> None:
+    """Stop glibc from handing each tile's arrays back to the system, whose page faults cost a quarter of the time.
+
+    It keeps twice the size of the largest block ever freed, if that was under 32 MiB (mallopt(3), M_MMAP_THRESHOLD).
+    """
+    np.empty((32 << 20) - (1 << 14), np.uint8)
+
+
 def thread_count() -> int:
     return dask.config.get("num_workers", None) or CPU_COUNT
 
@@ -60,6 +70,7 @@ def map_tiles(
 
 def map_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
     """`map_tiles` for work on this process's memory, which never goes to a cluster."""
+    _keep_freed_memory()
     threads = min(thread_count(), len(items))
     if threads <= 1:
         yield from map(function, items)

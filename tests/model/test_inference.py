@@ -113,7 +113,8 @@ def test_pixel_sweeps_follow_their_formula(shape, sweeps):
     ring = np.array([[[1, 1, 1], [1, 0, 1], [1, 1, 1]]])
     for half in range(2 * sweeps):
         votes = ndimage.correlate(q, ring, mode="constant")
-        q[:, half % 2 :: 2] = (special.softmax(np.log(h) + 0.7 * votes, axis=0) * valid)[:, half % 2 :: 2]
+        weights = h * np.interp(0.7 * votes / np.log(2), np.arange(12), 2.0 ** np.arange(12))
+        q[:, half % 2 :: 2] = (weights / weights.sum(0) * valid)[:, half % 2 :: 2]
     np.testing.assert_allclose(from_planes(found, shape[2]), q, atol=1e-4)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy import special, stats
+from scipy import stats
 from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
 
 from hemseg.learning.statistics import Moments
@@ -30,7 +30,7 @@ def test_mixtures_match_scipy(count, tails, diagonal):
     pairs = zip(mixture.means, covariances, strict=True)
     laws = [stats.multivariate_t(m, c, tails) if tails else stats.multivariate_normal(m, c) for m, c in pairs]
     a, b, c, d = (law.logpdf(values.transpose(1, 2, 0)) for law in laws)
-    expected = np.array([a, special.logsumexp([b + np.log(0.3), c + np.log(0.7)], axis=0), d])
+    expected = np.array([a, np.maximum(b + np.log(0.3), c + np.log(0.7)), d])
     gap = from_planes(mixture.score(as_planes(values))[0], 21) * np.log(2) - expected
     np.testing.assert_allclose(gap, gap.mean(), atol=2e-3)
 
