@@ -1,3 +1,3 @@
-from hemseg.cli.main import main
+from hemseg.cli.main import program
 
-main()
+program()

@@ -39,7 +39,9 @@ def summing_kernel(function: Function) -> Function:
 
 def inlined(function: Function) -> Function:
     """A small function for use inside kernels."""
-    return numba.njit(function, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
+    return numba.njit(
+        function, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False, **_OPTIONS
+    )
 
 
 @inlined

@@ -1,5 +1,6 @@
 """The `hemseg` command: finds subcommands, and turns a user's mistake into one message."""
 
+import gc
 import logging
 import os
 import sys
@@ -50,3 +51,13 @@ def main(context: click.Context, quiet: bool) -> None:
     log.addHandler(handler)
     context.call_on_close(lambda: log.removeHandler(handler))
     context.with_resource(progress.shown(not quiet and sys.stderr.isatty()))
+
+
+def program() -> None:
+    """`main` as a process of its own."""
+    # Imports make many objects and little garbage: collecting as usual, and at exit, costs a third of a small job.
+    gc.set_threshold(200_000)
+    try:
+        main(prog_name="hemseg")
+    finally:
+        gc.freeze()

@@ -63,7 +63,7 @@ class Reader:
     def pieces(self, window: Window) -> Iterator[tuple[tuple[slice, slice], Block]]:
         """The parts of `window`, each with its place in it. They belong to the cache: do not change them."""
         shape = self.source.block_shape
-        if shape is None:
+        if shape is None or self._is_many_whole_blocks(window, shape):
             yield window.within(window), self.decode(window)
             return
         for extent in self.source.grid.tiles(*shape, touching=window):
@@ -71,6 +71,14 @@ class Reader:
             shared = extent.overlap(window)
             rows, columns = shared.within(extent)
             yield shared.within(window), Block(values[:, rows, columns], None if gaps is None else gaps[rows, columns])
+
+    def _is_many_whole_blocks(self, window: Window, shape: tuple[int, int]) -> bool:
+        """Such a read is part of one pass over the source, which the cache would only slow."""
+        limits, sides = (0, 0, *self.source.grid.shape), shape * 2
+        aligned = all(
+            edge % side == 0 or edge == limit for edge, side, limit in zip(window, sides, limits, strict=True)
+        )
+        return aligned and window.shape[0] * window.shape[1] >= 16 * shape[0] * shape[1]
 
     def read(self, window: Window) -> Block:
         """A new copy of `window`."""

@@ -95,23 +95,24 @@ class Model:
         return digest.hexdigest()
 
     def _classify(self, layers: tuple[str, ...], values: np.ndarray, window: Window) -> Tile:
-        pixels = Pixels(values, self.leaves.features)
+        pixels, width, tile = Pixels(values, self.leaves.features), values.shape[2], {}
         evidence, valid = self.leaves.evidence(pixels).beliefs, pixels.valid
-        marginals = pixel_marginals(evidence, valid, self.prior, pixels.width, window.top, window.left)
-        tile = {}
+        if "outlier" in layers:
+            far = self.leaves.distances(pixels) > self.reference.outlier_distance
+            tile["outlier"] = np.where(valid > 0, far, np.uint8(_OUTLIER_LEGEND.nodata))
+        del pixels  # inference reuses its memory, which is still in cache
+        marginals = pixel_marginals(evidence, valid, self.prior, width, window.top, window.left)
         if "label" in layers:
             codes = np.array(self.legend.codes, np.float32)
             tile["label"] = modes(marginals, valid, codes, float(self.legend.nodata)).astype(self.legend.dtype)
         if self.calibration is not None and {"probability", "entropy"} & set(layers):
             marginals = calibrate(marginals, evidence, valid, self.calibration)
+        del evidence
         if "probability" in layers:
             tile["probability"] = class_planes(marginals, valid)
         if "entropy" in layers:
             tile["entropy"] = entropy(marginals, valid)
-        if "outlier" in layers:
-            far = self.leaves.distances(pixels) > self.reference.outlier_distance
-            tile["outlier"] = np.where(valid > 0, far, np.uint8(_OUTLIER_LEGEND.nodata))
-        return {name: layer[..., : pixels.width] for name, layer in tile.items()}
+        return {name: tile[name][..., :width] for name in layers}
 
 
 def _parts(value: Any) -> list[bytes]:

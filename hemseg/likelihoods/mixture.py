@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from hemseg.compiled import f32, kernel
-from hemseg.lanes import LANES, affine, load, log2, minimum, spread, store, two_dots
+from hemseg.lanes import LANES, affine, log2, minimum, spread, store, two_dots
 
 LOG2E = float(np.log2(np.e))
 
@@ -35,20 +35,31 @@ class Mixture:
     def n_classes(self) -> int:
         return int(self.owners[-1]) + 1
 
+    @property
+    def _starts(self) -> np.ndarray:
+        return np.searchsorted(self.owners, np.arange(self.n_classes + 1))
+
+    @property
+    def _power(self) -> float:
+        return (self.tails + self.means.shape[1]) / 2 if self.tails else 1.0
+
     @cached_property
-    def _packed(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, bool, float]:
+    def _packed(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, bool, bool]:
+        """A component's log2 density is -cost, or with tails -power·log2(cost), for a cost linear in its distance."""
         roots = np.linalg.cholesky(self.covariances)
         whitening = np.tril(np.linalg.inv(roots))
         rows = affine(whitening, -np.einsum("jab,jb->ja", whitening, self.means))
-        peaks = np.log2(self.weights) - np.log2(np.diagonal(roots, axis1=1, axis2=2)).sum(1)
-        starts = np.searchsorted(self.owners, np.arange(self.n_classes + 1))
-        return rows, peaks.astype(np.float32), starts, not np.tril(roots, -1).any(), float(self.tails)
+        depths = np.log2(np.diagonal(roots, axis1=1, axis2=2)).sum(1) - np.log2(self.weights)
+        bases = np.exp2(depths / self._power) if self.tails else depths
+        slopes = bases / self.tails if self.tails else np.full_like(bases, LOG2E / 2)
+        costs = np.c_[bases, slopes].astype(np.float32)
+        return np.concatenate(rows), costs, self._starts, not np.tril(roots, -1).any(), bool(self.tails)
 
     def score(self, features: np.ndarray, weight: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
         """Of (y, feature, x) pixels: (y, class, x) weight·log2 densities, less a constant of the feature count and
         tails, and the (y, x) squared Mahalanobis distances to the nearest component.
         """
-        return _score(features, *self._packed, weight)
+        return _score(features, *self._packed, f32(-weight * self._power))
 
     def share_out(self, marginals: np.ndarray, features: np.ndarray) -> np.ndarray:
         """Divide (y, class, x) probabilities among each class's components, giving (y, component, x)."""
@@ -56,40 +67,36 @@ class Mixture:
             return marginals
         apart = replace(self, owners=np.arange(len(self.owners))).score(features)[0]
         shares = np.exp2(np.maximum(apart - self.score(features)[0][:, self.owners], -60))
-        return (marginals / np.add.reduceat(shares, self._packed[2][:-1], axis=1))[:, self.owners] * shares
+        return (marginals / np.add.reduceat(shares, self._starts[:-1], axis=1))[:, self.owners] * shares
 
 
 @kernel
 def _score(
     features: np.ndarray,
     whitening: np.ndarray,
-    peaks: np.ndarray,
+    costs: np.ndarray,
     starts: np.ndarray,
     diagonal: bool,
-    tails: float,
-    weight: float,
+    tails: bool,
+    scale: np.float32,
 ) -> tuple[np.ndarray, np.ndarray]:
     height, count, width = features.shape
-    classes, components, rows = len(starts) - 1, len(peaks), whitening.shape[1]
-    weights = whitening.reshape(components * rows, count + 1)
+    classes, rows = len(starts) - 1, count + count % 2
     scores = np.empty((height, classes, width), np.float32)
     nearest = np.empty((height, width), np.float32)
-    # A component's log2 density is -power·cost, or with tails -power·log2(cost), where cost = base + slope·distance.
-    power = f32((tails + count) / 2 if tails else 1)
-    bases = np.exp2(-peaks / power) if tails else -peaks
-    slopes = bases / f32(tails) if tails else np.full_like(peaks, LOG2E / 2)
     for y in range(height):
         for x in range(0, width, LANES):
-            store(nearest, (y, x), spread(np.inf))
+            closest = spread(np.inf)
             for k in range(classes):
                 least = spread(np.inf)
                 for j in range(starts[k], starts[k + 1]):
                     distance = spread(0)
                     for row in range(0, count, 2):  # the whitening matrix is lower triangular
                         first, last = row if diagonal else 0, min(row + 2, count)
-                        a, b = two_dots(weights, j * rows + row, features, y, x, first, last)
+                        a, b = two_dots(whitening, j * rows + row, features, y, x, first, last)
                         distance = distance + a * a + b * b
-                    store(nearest, (y, x), minimum(load(nearest, (y, x)), distance))
-                    least = minimum(least, bases[j] + slopes[j] * distance)
-                store(scores, (y, k, x), f32(-weight * power) * (log2(least) if tails else least))
+                    closest = minimum(closest, distance)
+                    least = minimum(least, costs[np.uint64(j), 0] + costs[np.uint64(j), 1] * distance)
+                store(scores, (y, k, x), scale * (log2(least) if tails else least))
+            store(nearest, (y, x), closest)
     return scores, nearest

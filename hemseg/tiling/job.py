@@ -11,7 +11,8 @@ from hemseg.tiling.scene import Scene
 
 Tile = dict[str, np.ndarray]
 
-_TILE_BYTES = 256 << 20
+#: Sides to try, each with the most that a tile's arrays may take. Up to 48 MiB they stay in cache and allocator.
+_TILE_BYTES = {512: 48 << 20, 384: 48 << 20, 256: 256 << 20, 128: 256 << 20}
 _LANE_WIDTH = 4096
 
 
@@ -40,8 +41,8 @@ class Layer:
 
 
 def tile_size(floats_per_pixel: int) -> int:
-    """The side, 512 or a smaller power of two, at which one tile's arrays fit the memory budget."""
-    return next((side for side in (512, 256, 128) if 4 * floats_per_pixel * side**2 <= _TILE_BYTES), 64)
+    """The largest side at which one tile's arrays fit the memory budget."""
+    return next((side for side, most in _TILE_BYTES.items() if 4 * floats_per_pixel * side**2 <= most), 64)
 
 
 @dataclass(frozen=True)
