@@ -1,12 +1,12 @@
 """How every kernel is compiled, and the exp, log and random numbers that kernels share.
 
-numba's cache watches only a kernel's own file, so a kernel calls kernels of its own file and the functions here, no
-others. After editing this file, delete the `__pycache__` folders.
+numba's cache watches only a kernel's own file, so a kernel calls kernels of its own file and the functions here and
+in `lanes`, no others. After editing either file, delete the `__pycache__` folders.
 """
 
 import logging
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 
 import numba
@@ -15,55 +15,54 @@ from numba.core import event
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 f32 = np.float32
+ROOT_HALF_BITS = 0x3F3504F3
 
 # NaN marks nodata, so the flags that assume finite numbers stay off.
-_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "nsz"}}
-
-
-def _compile(function: Function, **options: Any) -> Any:
-    try:
-        return numba.njit(function, cache=True, **_OPTIONS | options)
-    except RuntimeError:  # no folder is writable, so nothing can be cached
-        return numba.njit(function, **_OPTIONS | options)
+_njit: Any = partial(numba.njit, nogil=True, error_model="numpy", fastmath={"contract", "nsz"})
 
 
 def kernel(function: Function) -> Function:
     """A serial kernel that releases the GIL. A pixel's result does not depend on its place in the row."""
-    return _compile(function)
-
-
-def summing_kernel(function: Function) -> Function:
-    """A kernel whose sums may be reordered, which lets them vectorise."""
-    return _compile(function, fastmath=_OPTIONS["fastmath"] | {"reassoc"})
+    try:
+        return _njit(function, cache=True)
+    except RuntimeError:  # no folder is writable, so nothing can be cached
+        return _njit(function)
 
 
 def inlined(function: Function) -> Function:
     """A small function for use inside kernels."""
-    return numba.njit(
-        function, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False, **_OPTIONS
-    )
+    return _njit(function, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+
+
+@inlined
+def exp2_near_0(t: Any) -> Any:
+    """2**t for t within ±½, to 3 parts in ten million."""
+    tail = f32(0.0555071327) + t * (f32(0.00967554133) + t * f32(0.00132764720))
+    return f32(1) + t * (f32(0.693146967) + t * (f32(0.240221197) + t * tail))
+
+
+@inlined
+def log2_near_1(mantissa: Any) -> Any:
+    """log2 from 1/√2 to √2, to 2e-7."""
+    s = (mantissa - f32(1)) / (mantissa + f32(1))
+    z = s * s
+    return s * (f32(2.88539129) + z * (f32(0.96147063) + z * f32(0.59897386)))
 
 
 @inlined
 def exp2(x: np.float32) -> np.float32:
-    """2**x to 3 parts in ten million, with x clamped to ±60 so that products stay normal numbers."""
+    """2**x, with x clamped to ±60 so that products stay normal numbers."""
     x = min(max(x, f32(-60)), f32(60))
     whole = np.floor(x + f32(0.5))
-    t = x - whole
-    tail = f32(0.0555071327) + t * (f32(0.00967554133) + t * f32(0.00132764720))
-    fraction = f32(1) + t * (f32(0.693146967) + t * (f32(0.240221197) + t * tail))
-    return fraction * np.int32((np.int32(whole) + np.int32(127)) << np.int32(23)).view(np.float32)
+    return exp2_near_0(x - whole) * np.int32((np.int32(whole) + np.int32(127)) << np.int32(23)).view(np.float32)
 
 
 @inlined
 def log2(x: np.float32) -> np.float32:
-    """log2 of a positive normal number, to 2e-7 plus rounding."""
+    """log2 of a positive normal number."""
     bits = f32(x).view(np.int32)
-    exponent = np.int32(bits - np.int32(0x3F3504F3)) >> np.int32(23)  # leaves a mantissa in [1/√2, √2)
-    mantissa = np.int32(bits - (exponent << np.int32(23))).view(np.float32)
-    s = (mantissa - f32(1)) / (mantissa + f32(1))
-    z = s * s
-    return f32(np.int32(exponent)) + s * (f32(2.88539129) + z * (f32(0.96147063) + z * f32(0.59897386)))
+    exponent = np.int32(bits - np.int32(ROOT_HALF_BITS)) >> np.int32(23)
+    return f32(np.int32(exponent)) + log2_near_1(np.int32(bits - (exponent << np.int32(23))).view(np.float32))
 
 
 @inlined

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
 
-from hemseg.compiled import inlined
+from hemseg.compiled import ROOT_HALF_BITS, exp2_near_0, inlined, log2_near_1
 
 LANES = 32
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
@@ -30,6 +30,10 @@ class LanesType(types.Type):
 
 _lanes = LanesType("lanes")
 register_model(LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _FLOATS))
+
+
+def _intrinsic(typing: Callable) -> Callable[..., Any]:
+    return extending.intrinsic(typing)
 
 
 def padded(width: int) -> int:
@@ -55,7 +59,11 @@ def _define(function: Callable, arity: int, emit: Callable) -> None:
     def result(*kinds: Any) -> Any:
         return _lanes if _lanes in kinds and all(k == _lanes or isinstance(k, types.Number) for k in kinds) else None
 
-    typers = {1: lambda a: result(a), 2: lambda a, b: result(a, b), 4: lambda a, b, c, d: result(a, b, c, d)}
+    typers: dict[int, Any] = {
+        1: lambda a: result(a),
+        2: lambda a, b: result(a, b),
+        4: lambda a, b, c, d: result(a, b, c, d),
+    }
     type_callable(function)(lambda context: typers[arity])
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -126,7 +134,7 @@ def _add_to_exponent(builder: Any, value: Any, low_bits: Any) -> Any:
 
 def _exponent_bits(builder: Any, value: Any) -> Any:
     """The power of two that leaves a mantissa in [1/√2, √2)."""
-    return builder.ashr(builder.sub(builder.bitcast(value, _INTEGERS), _each(0x3F3504F3)), _each(23))
+    return builder.ashr(builder.sub(builder.bitcast(value, _INTEGERS), _each(ROOT_HALF_BITS)), _each(23))
 
 
 @_operation
@@ -145,13 +153,13 @@ def _whole_as_bits(builder: Any, value: Any) -> Any:
     return builder.bitcast(builder.fptosi(value, _INTEGERS), _FLOATS)
 
 
-@intrinsic
+@_intrinsic
 def spread(typing: Any, number: Any) -> Any:
     """One number in every lane."""
     return _lanes(number), lambda context, builder, signature, values: _spread(context, builder, values[0], number)
 
 
-@intrinsic
+@_intrinsic
 def add_up(typing: Any, value: Any) -> Any:
     """The sum over the lanes, in pairs."""
 
@@ -176,7 +184,7 @@ def _addressable(array: Any, index: Any) -> bool:
     return array.dtype == types.float32 and array.layout == "C" and array.ndim == len(index)
 
 
-@intrinsic
+@_intrinsic
 def load(typing: Any, array: Any, index: Any) -> Any:
     """The pixels from `array[index]` on along the row."""
 
@@ -186,7 +194,7 @@ def load(typing: Any, array: Any, index: Any) -> Any:
     return (_lanes(array, index), emit) if _addressable(array, index) else None
 
 
-@intrinsic
+@_intrinsic
 def store(typing: Any, array: Any, index: Any, value: Any) -> Any:
     """Write the pixels from `array[index]` on along the row."""
 
@@ -198,12 +206,10 @@ def store(typing: Any, array: Any, index: Any, value: Any) -> Any:
 
 @inlined
 def exp2(x: Lanes) -> Lanes:
-    """2**x to 3 parts in ten million, for x up to 120. It never falls below 2**-60, so products stay normal numbers."""
+    """2**x, for x up to 120. It never falls below 2**-60, so products stay normal numbers."""
     x = maximum(x, -60.0)
     rounded = x + 12582912.0  # adding 1.5·2²³ leaves the nearest integer in the low bits
-    t = x - (rounded - 12582912.0)
-    tail = 0.0555071327 + t * (0.00967554133 + t * 0.00132764720)
-    return _add_to_exponent(1.0 + t * (0.693146967 + t * (0.240221197 + t * tail)), rounded)
+    return _add_to_exponent(exp2_near_0(x - (rounded - 12582912.0)), rounded)
 
 
 @inlined
@@ -214,11 +220,8 @@ def rough_exp2(x: Lanes, scale: np.float32) -> Lanes:
 
 @inlined
 def log2(x: Lanes) -> Lanes:
-    """log2 of a positive number, to 2e-7 plus rounding; -127 for 0."""
-    mantissa = _mantissa(x)
-    s = (mantissa - 1.0) / (mantissa + 1.0)
-    z = s * s
-    return _exponent(x) + s * (2.88539129 + z * (0.96147063 + z * 0.59897386))
+    """log2 of a positive number; -127 for 0."""
+    return _exponent(x) + log2_near_1(_mantissa(x))
 
 
 @inlined

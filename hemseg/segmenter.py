@@ -14,7 +14,6 @@ from hemseg.io.bands import match_bands
 from hemseg.io.samples import open_samples
 from hemseg.learning import fitting
 from hemseg.learning.familiarity import check_fit, glance
-from hemseg.learning.model import Model
 from hemseg.learning.settings import EM_PIXELS, Settings
 from hemseg.legend import MAX_CLASSES
 from hemseg.tiling.job import Job
@@ -92,7 +91,7 @@ class Segmenter:
         is then a list too. Samples are anything that `open_samples` takes or gives.
         """
         several = isinstance(scene, list | tuple) and not all(isinstance(item, str | PathLike) for item in scene)
-        first, *rest = map(as_scene, scene if several else [scene])
+        first, *rest = map(self._as_scene, scene if several else [scene])
         scenes = [first, *(match_bands(first.bands, other) for other in rest)]
         settings = self._settings(scenes)
         self._check_mode(samples is not None)
@@ -185,10 +184,10 @@ class Segmenter:
             return None
         from hemseg.evaluation.page import model_html
 
-        facts = {"settings": repr(self), "levels": self.levels_}
+        facts = {"settings": repr(self), **self.evidence_["chosen"]}
         if self.history_:
             facts |= {"EM iterations": self.n_iter_, "converged": self.converged_}
-        return model_html(self.legend_, self.bands_, self.means_, facts | self.evidence_.get("recipe", {}))
+        return model_html(self.legend_, self.bands_, self.means_, facts)
 
     def _require_fitted(self) -> None:
         if not hasattr(self, "model_"):
@@ -196,7 +195,10 @@ class Segmenter:
 
     def _matched(self, scene: Any) -> Scene:
         self._require_fitted()
-        return match_bands(self.bands_, as_scene(scene))
+        return match_bands(self.bands_, self._as_scene(scene))
+
+    def _as_scene(self, data: Any) -> Scene:
+        return as_scene(data, screen=self.classifier != "precomputed")
 
     def _settings(self, scenes: Sequence[Scene]) -> Settings:
         _require("n_classes", self.n_classes, None, "auto", least=2, most=MAX_CLASSES)

@@ -9,7 +9,7 @@ from hemseg.lanes import LANES
 
 def patches(seed, shape=(96, 96), classes=4, size=6):
     """Smooth-edged regions coded from 1."""
-    fields = ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=(classes, *shape)), (0, size, size))
+    fields = ndimage.gaussian_filter(np.random.default_rng([seed, 1]).normal(size=(classes, *shape)), (0, size, size))
     return fields.argmax(0).astype("uint8") + 1
 
 

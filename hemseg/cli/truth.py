@@ -12,7 +12,7 @@ def truth_options(description: str) -> Callable[[Command], Command]:
 
     def add(command: Command) -> Command:
         for option in (
-            click.option("--crs", help="The CRS of the samples' coordinates, if their file gives none."),
+            click.option("--crs", help="The CRS of the samples' coordinates, in place of their file's."),
             click.option("--layer", help="The layer to read, if the samples' file has several."),
             click.option("--field", help="The attribute that holds the class.  [default: the one plausible field]"),
             click.option("--truth", type=PATH, help=description),

@@ -1,6 +1,6 @@
 """Marginals of the 4-neighbour Potts field on the coarse grid, whose sites carry their subtrees' beliefs.
 
-Arrays are (y, class, x) float32 with padded rows. `coupling` is the paper's 2^N·α: the cost of two neighbours that differ.
+Arrays are (y, class, x) float32 with padded rows. `coupling` is the paper's 2^N·α, the cost of unlike neighbours.
 """
 
 import numpy as np

@@ -95,8 +95,13 @@ def sample_coarse(beliefs: np.ndarray, prior: Prior, width: int, top: int, left:
 def pixel_marginals(
     evidence: np.ndarray, valid: np.ndarray, prior: Prior, width: int, top: int = 0, left: int = 0
 ) -> np.ndarray:
-    """P(pixel's class | all data), (y, class, x): `infer`, then the prior's pixel sweeps."""
-    marginals = infer(evidence, prior, width, top, left).marginals[0]
+    """P(pixel's class | all data), (y, class, x): `infer`, then `mend`."""
+    return mend(infer(evidence, prior, width, top, left), valid, prior)
+
+
+def mend(posterior: Posterior, valid: np.ndarray, prior: Prior) -> np.ndarray:
+    """The pixels' marginals after the prior's pixel sweeps, which change them in place."""
+    marginals, evidence = posterior.marginals[0], posterior.beliefs[0]
     if prior.pixel_sweeps:
         sweep_pixels(marginals, evidence, valid, _PIXEL_WEIGHT, prior.pixel_sweeps)
     return marginals

@@ -19,17 +19,20 @@ def is_xarray(data: Any) -> bool:
     return xarray is not None and isinstance(data, xarray.DataArray | xarray.Dataset)
 
 
-def as_scene(data: Any) -> Scene:
-    """A scene from a Scene, path(s), a (band, y, x) or (y, x) array, a DataArray or a Dataset."""
+def as_scene(data: Any, screen: bool = True) -> Scene:
+    """A scene from a Scene, path(s), a (band, y, x) or (y, x) array, a DataArray or a Dataset.
+
+    `screen` is as in `open_files`.
+    """
     if isinstance(data, Scene):
         return data
     paths = [data] if isinstance(data, str | PathLike) else data
     if isinstance(paths, list | tuple) and all(isinstance(path, str | PathLike) for path in paths):
-        return open_files(paths)
+        return open_files(paths, screen=screen)
     if is_xarray(data) or hasattr(data, "dask"):
         from hemseg.io.arrays import scene_of
 
-        return scene_of(data)
+        return scene_of(data, screen)
     members = array_bands(data)
     return BandStack("the array", members[0].source.grid, members)
 

@@ -59,7 +59,7 @@ def _chunk_sizes(chunks: Any) -> Any:
     return (-1, chunks, chunks) if isinstance(chunks, int) else chunks
 
 
-def scene_of(data: Any) -> Scene:
+def scene_of(data: Any, screen: bool) -> Scene:
     """The scene in a DataArray, a Dataset or a bare Dask array: the files themselves, if nothing was changed."""
     if not is_xarray(data):
         require_image(data.shape)
@@ -74,7 +74,7 @@ def scene_of(data: Any) -> Scene:
         return files
     arrays = [data] if isinstance(data, xr.DataArray) else data.data_vars.values()
     kind = ChunkedStack if any(array.chunks for array in arrays) else BandStack
-    return kind("the array", grid, without_quality_bands(members))
+    return kind("the array", grid, without_quality_bands(members) if screen else members)
 
 
 def to_dataset(job: Job, like: Any = None) -> xr.Dataset:

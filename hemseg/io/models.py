@@ -2,7 +2,7 @@
 
 import base64
 import zlib
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -207,13 +207,13 @@ class _File(_Table, _Header):
         _require_shapes(self.features, centre=(b,), projection=(d, b), dark=(d,), knee=(d,))
         _require_shapes(self.mixture, weights=(j,), means=(j, d), covariances=(j, d, d))
         _require_shapes(self.reference, medians=(b,), spreads=(b,))
-        mixture = Mixture(**dict(self.mixture) | {"owners": np.array(self.mixture.owners)})
+        mixture = replace(Mixture(**dict(self.mixture)), owners=np.array(self.mixture.owners))
         if self.mixture.owners != sorted(self.mixture.owners) or set(self.mixture.owners) != set(range(k)):
             raise ValueError("owners must ascend through every class")
         if mixture.weights.min() <= 0 or (self.features.knee is not None and self.features.knee.min() <= 0):
             raise ValueError("weights and knees must be positive")
         np.linalg.cholesky(mixture.covariances)
-        classifier = self.classifier and self.classifier.build(b, d, k)
+        classifier = self.classifier.build(b, d, k) if self.classifier else None
         return Model(
             legend=legend,
             leaves=Leaves(Features(**dict(self.features)), mixture, self.offsets, classifier, self.trust),

@@ -82,8 +82,11 @@ def _parse_nodata(given: Any) -> float | str | None:
         raise HemsegError(f"--nodata is {given!r}, but takes one number or 'none'") from error
 
 
-def open_files(paths: Sequence[str | Path], options: ReadOptions = ReadOptions()) -> BandStack:
-    """The bands of these files, in order, as one scene on the finest file's grid."""
+def open_files(paths: Sequence[str | Path], options: ReadOptions = ReadOptions(), screen: bool = True) -> BandStack:
+    """The bands of these files, in order, as one scene on the finest file's grid.
+
+    With `screen`, bands named like quality flags are left out. Bands of probabilities are named after classes instead.
+    """
     files = _open_all(_expand(paths))
     first = Path(files[0][0]).name
     name = first if len(files) == 1 else f"{first} (+{len(files) - 1} more)"
@@ -93,7 +96,7 @@ def open_files(paths: Sequence[str | Path], options: ReadOptions = ReadOptions()
         members = [members[place] for place in pick(options.bands, [band.name for band in members], name)]
         if len(set(members)) < len(members):
             raise HemsegError(f"--bands {','.join(map(str, options.bands))} picks a band twice; name each once")
-    else:
+    elif screen:
         members = without_quality_bands([band for band in members if not (flags and _same_band(band, flags))])
     if not members:
         raise HemsegError(f"{name} has no band but the mask; give the scene's own files too")

@@ -1,6 +1,6 @@
 """Train the classifiers that can stand beside the class densities: the small network, forests, or a user's own."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from hemseg.likelihoods.network import Network
 
 _UNITS = 32
 _BATCH = 128
+_STRAYS = 24
 _STEPS = 400
 _RATE = 0.02
 _TREES = 60
@@ -37,17 +38,30 @@ def train_networks(
     """One network for each subset of the (pixel, input) rows. They train side by side, which shares the overhead."""
     rng = np.random.default_rng(seed)
     mean, whiten = _whitening(table, _draw_chances(classes, totals))
-    inputs = np.c_[(table - mean) @ whiten, np.ones(len(table))].astype(np.float32)
     draws = [rng.choice(rows, (_STEPS, _BATCH), p=_draw_chances(classes[rows], totals)) for rows in subsets]
-    hidden = rng.normal(size=(inputs.shape[1], _UNITS)) / np.sqrt(table.shape[1])
+    hidden = rng.normal(size=(table.shape[1] + 1, _UNITS)) / np.sqrt(table.shape[1])
     hidden[-1] = rng.normal(0, 0.5, _UNITS)
+    rows = np.stack(draws, 1)
+    batches = _batches(table, rows, mean, whiten)
     decay = 2e-4 + 4 / len(table)
-    hiddens, outputs = _adam(inputs, classes, np.stack(draws, 1), hidden, len(totals), decay)
+    hiddens, outputs = _adam(batches, classes[rows], hidden, len(totals), decay)
     unfold = np.block([[whiten, np.zeros((len(whiten), 1))], [-mean @ whiten, 1]])
     return [
         Trained(Network((unfold @ h).T, o.astype(np.float64)), np.sqrt(totals))
         for h, o in zip(hiddens, outputs, strict=True)
     ]
+
+
+def _batches(table: np.ndarray, rows: np.ndarray, mean: np.ndarray, whiten: np.ndarray) -> Iterator[np.ndarray]:
+    """For each step, (network, batch, input + 1). Some pixels get another's local mean, as those of a stream have."""
+    half, centred = table.shape[1] // 2, (table - mean).astype(np.float32)
+    whiten = np.c_[whiten, np.zeros(len(whiten))].astype(np.float32)
+    for step in rows:
+        batch = centred[step]
+        batch[:, :_STRAYS, half:] = batch[:, _BATCH - _STRAYS :, half:]
+        inputs = batch @ whiten
+        inputs[..., -1] = 1
+        yield inputs
 
 
 def _whitening(table: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -62,10 +76,10 @@ def _whitening(table: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.n
 
 
 def _adam(
-    inputs: np.ndarray, classes: np.ndarray, draws: np.ndarray, start: np.ndarray, n_classes: int, decay: float
+    batches: Iterator[np.ndarray], classes: np.ndarray, start: np.ndarray, n_classes: int, decay: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Minimise cross-entropy. `draws` is (step, network, batch); gives each network's two weight matrices."""
-    networks = draws.shape[1]
+    """Minimise cross-entropy. `classes` is (step, network, batch); gives each network's two weight matrices."""
+    networks = classes.shape[1]
 
     def layers(flat: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         cut = networks * start.size
@@ -78,19 +92,18 @@ def _adam(
     layers(decays)[0][:, :-1] = layers(decays)[1][:, :, :-1] = decay * _BATCH
     units = np.ones((networks, _UNITS + 1, _BATCH), np.float32)
     each_network, each_pixel = np.ogrid[:networks, :_BATCH]
-    for step, rows in enumerate(draws, 1):
-        batch = inputs[rows]
+    for step, (batch, truth) in enumerate(zip(batches, classes, strict=True), 1):
         np.maximum(hidden.mT @ batch.mT, 0, out=units[:, :-1])
         errors = output @ units
         errors = np.exp(np.maximum(errors - errors.max(1, keepdims=True), -30))
         errors /= errors.sum(1, keepdims=True)
-        errors[each_network, classes[rows], each_pixel] -= 1
+        errors[each_network, truth, each_pixel] -= 1
         np.matmul(errors, units.mT, out=output_slope)
         np.matmul(batch.mT, ((output[:, :, :-1].mT @ errors) * (units[:, :-1] > 0)).mT, out=hidden_slope)
         slope += decays * weights
         drift += 0.1 * (slope - drift)
         energy += 0.01 * (slope * slope + 1e-10 - energy)
-        rate = _RATE * (1 - (step - 1) / len(draws)) * (1 - 0.99**step) ** 0.5 / (1 - 0.9**step)
+        rate = _RATE * (1 - (step - 1) / len(classes)) * (1 - 0.99**step) ** 0.5 / (1 - 0.9**step)
         weights -= rate * drift / np.sqrt(energy)
     return hidden, output
 

@@ -11,17 +11,23 @@ from hemseg.likelihoods.leaves import Leaves
 from hemseg.tiling.execution import map_threads
 
 _HIDDEN_EVERY = 5
+_BETAS = ((3.0, 2.5, 2.0), (4.0, 3.5, 3.0), (5.0, 4.5, 4.0, 3.5), (6.5, 5.5, 5.0, 4.0))
 
 
-def log_likelihood(leaves: Leaves, prior: Prior, batches: Sequence[Batch]) -> float:
-    """Nats for each pixel under full trees, up to a constant: exact, where the hybrid's likelihood is intractable."""
+def log_likelihood(leaves: Leaves, batches: Sequence[Batch]) -> float:
+    """Nats for each pixel under full trees, up to a constant: exact, where the hybrid's likelihood is intractable.
 
-    def of_batch(batch: Batch) -> float:
+    β is the likeliest of a few, or else a spare class would earn its place by softening borders.
+    """
+
+    def of_batch(batch: Batch) -> np.ndarray:
         beliefs, log_totals = leaves.evidence(batch.pixels)
         alone = (log_totals[batch.pixels.valid > 0].astype(np.float64) - np.log2(beliefs.shape[1])).sum() * np.log(2)
-        return alone + context_gain(beliefs, prior)
+        return alone + np.array([context_gain(beliefs, Prior(betas=betas)) for betas in _BETAS])
 
-    return float(sum(map_threads(of_batch, batches)) / sum(int(batch.pixels.valid.sum()) for batch in batches))
+    return float(
+        np.sum(list(map_threads(of_batch, batches)), 0).max() / sum(int(batch.pixels.valid.sum()) for batch in batches)
+    )
 
 
 def hidden_pixel_scores(leaves: Leaves, priors: Sequence[Prior], batches: Sequence[Batch]) -> np.ndarray:

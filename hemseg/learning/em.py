@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hemseg.inference.hybrid import Prior, infer
+from hemseg.inference.hybrid import Prior, infer, mend
 from hemseg.learning.prior_estimates import PriorSums
 from hemseg.learning.statistics import Moments, Shrinkage
 from hemseg.likelihoods.features import Features, Pixels
@@ -50,7 +50,11 @@ class Statistics:
 
 
 def expect(leaves: Leaves, prior: Prior, learn_prior: bool, batch: Batch) -> Statistics:
-    """The E-step of one batch: sums weighted by the hybrid model's own marginals, before any pixel sweep."""
+    """The E-step of one batch: sums weighted by the marginals.
+
+    Trees with a fixed β put pixels on the wrong side of borders, which inflates variances, so the pixel sweeps come
+    first. A learned β allows for borders, and then the model's own marginals serve.
+    """
     pixels, mixture = batch.pixels, leaves.mixture
     evidence = leaves.evidence(pixels).beliefs
     if batch.held is not None:
@@ -58,7 +62,8 @@ def expect(leaves: Leaves, prior: Prior, learn_prior: bool, batch: Batch) -> Sta
         evidence[y, :, x] = np.eye(mixture.n_classes)[batch.held[y, x]]
     place = pixels.width, batch.top, batch.left
     posterior = infer(evidence, prior, *place)
-    shares = mixture.share_out(posterior.marginals[0], pixels.own)
+    marginals = posterior.marginals[0] if learn_prior else mend(posterior, pixels.valid, prior)
+    shares = mixture.share_out(marginals, pixels.own)
     moments = Moments.of(pixels.own, shares, batch.counted, mixture.means)
     return Statistics(moments, PriorSums.of(posterior, prior, batch.counted, *place) if learn_prior else None)
 

@@ -16,6 +16,8 @@ from hemseg.tiling.grid import Grid, Window
 from hemseg.tiling.scene import Scene
 
 _PIXELS, _WINDOWS = 25_600, 25
+# Other ground on the same date can lie three times as far from the classes, but it moves no band's median by much.
+_STRANGE, _STRANGE_IF_MOVED, MOVED = 8.0, 2.0, 2.5
 
 
 def glance_windows(grid: Grid) -> list[Window]:
@@ -38,7 +40,7 @@ def reference_of(leaves: Leaves, seen: np.ndarray, known: np.ndarray) -> Referen
     count = len(leaves.features)
     gaussian = count + 2 * np.sqrt(10 * count) + 20  # a χ² passes this less than once in e¹⁰ (Laurent and Massart)
     outlier = max(gaussian, np.percentile(distances(leaves, known), 99.5))
-    typical = max(np.median(distances(leaves, seen)), count / 4)
+    typical = max(np.median(distances(leaves, seen)), np.median(distances(leaves, known)), count / 4)
     return Reference(middle, np.where(high > low, high - low, seen.std(0)), float(typical), float(outlier))
 
 
@@ -47,14 +49,22 @@ def strangeness(model: Model, table: np.ndarray) -> float:
     return float(np.median(distances(model.leaves, table)) / model.reference.typical_distance)
 
 
+def band_moves(model: Model, table: np.ndarray) -> np.ndarray:
+    """How far each band's median lies from that in the scene of the fit, in its interquartile ranges."""
+    reference = model.reference
+    return abs(np.median(table, axis=0) - reference.medians) / np.where(
+        reference.spreads > 0, reference.spreads, np.inf
+    )
+
+
 def check_fit(model: Model, name: str, table: np.ndarray) -> None:
     """Refuse a scene, sampled as `table`, that the model plainly does not fit."""
     if isinstance(model.leaves.classifier, Precomputed) or not len(table):
         return
-    if (ratio := strangeness(model, table)) < STRANGE:
+    ratio, moves = strangeness(model, table), band_moves(model, table)
+    if ratio < (_STRANGE_IF_MOVED if moves.max() > MOVED else _STRANGE):
         return
     middle, reference = np.median(table, axis=0), model.reference
-    moves = abs(middle - reference.medians) / np.where(reference.spreads > 0, reference.spreads, np.inf)
     worst = [band for band in np.argsort(-moves)[:3] if moves[band] >= moves.max() / 3]
     bands = ", ".join(f"{model.bands[b]} (median {middle[b]:.4g}, was {reference.medians[b]:.4g})" for b in worst)
     raise HemsegError(
@@ -81,6 +91,3 @@ def rescaled(model: Model, table: np.ndarray) -> Model:
     centre = here.medians + (features.centre - there.medians) / gains
     features = replace(features, centre=centre, projection=features.projection * gains)
     return replace(model, leaves=replace(model.leaves, features=features))
-
-
-STRANGE = 4.0

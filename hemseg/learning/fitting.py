@@ -59,4 +59,6 @@ def _finish(model: Model, scenes: Sequence[Scene], known: np.ndarray | None = No
         )
     seen = np.concatenate([glance(scene) for scene in scenes])
     known = seen if known is None else known[:: 1 + len(known) // 20_000]
-    return replace(model, bands=scenes[0].bands, reference=reference_of(model.leaves, seen, known))
+    chosen = model.record.get("chosen", {}) | {"levels": model.prior.levels, "alpha": model.prior.alpha}
+    record = model.record | {"chosen": chosen | {"beta": [round(beta, 2) for beta in model.prior.betas]}}
+    return replace(model, bands=scenes[0].bands, reference=reference_of(model.leaves, seen, known), record=record)

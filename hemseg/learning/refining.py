@@ -7,7 +7,7 @@ import numpy as np
 
 from hemseg.errors import HemsegError
 from hemseg.learning.em import Batch, Em, State, in_memory
-from hemseg.learning.familiarity import glance, rescaled, strangeness
+from hemseg.learning.familiarity import MOVED, band_moves, glance, rescaled, strangeness
 from hemseg.learning.model import Model
 from hemseg.learning.settings import Settings
 from hemseg.learning.statistics import Moments, Shrinkage
@@ -18,7 +18,7 @@ from hemseg.samples.base import UNLABELLED, Samples
 from hemseg.tiling.scene import Scene
 
 #: The starting model's weight in each M-step, beside the scene's. Without it, classes drift into mere clusters.
-ANCHOR = dict(w=0.25)
+_ANCHOR = 0.25
 
 
 def refine(model: Model, scenes: Sequence[Scene], samples: Sequence[Samples], settings: Settings) -> Model:
@@ -40,13 +40,13 @@ def _held(model: Model, samples: Samples, stack: Stack) -> np.ndarray:
 
 
 def adapt(model: Model, scene: Scene, settings: Settings) -> Model:
-    """Match each band's median and spread to those of the fit if that brings the classes closer, then run EM."""
+    """Match each band's median and spread to those of the fit if they are far off, then run EM."""
     classifier = model.leaves.classifier
     if classifier and not (isinstance(classifier, Network) or getattr(classifier, "on_features", False)):
         raise HemsegError("a model whose classifier reads the raw bands cannot adapt; train it again on this scene")
     table = glance(scene)
     before, matched = strangeness(model, table), rescaled(model, table)
-    rescale = strangeness(matched, table) < before / 1.5
+    rescale = bool(strangeness(matched, table) < before / 1.5 or band_moves(model, table).max() > MOVED)
     model = replace(matched if rescale else model, record=model.record | {"adapted": {"rescaled": rescale}})
     return _run(model, survey_batches(survey_scenes([scene], settings.em_pixels), model.leaves.features), settings)
 
@@ -54,7 +54,7 @@ def adapt(model: Model, scene: Scene, settings: Settings) -> Model:
 def _run(model: Model, batches: Sequence[Batch], settings: Settings) -> Model:
     mixture = model.leaves.mixture
     pixels = sum(int(batch.counted.sum()) for batch in batches)
-    counts = ANCHOR["w"] * pixels * mixture.weights / mixture.n_classes
+    counts = _ANCHOR * pixels * mixture.weights / mixture.n_classes
     anchor = Moments(counts, mixture.means, counts[:, None, None] * mixture.covariances)
     em = Em(Shrinkage(diagonal=settings.diagonal), settings.max_iter, settings.tol, settings.learn_prior, anchor)
     state = em.run(State(model.leaves, model.prior, anchor), in_memory(batches), "Refining by EM")

@@ -64,7 +64,7 @@ def _noise_whitened(centred: np.ndarray, steps: np.ndarray, standard: np.ndarray
 
 
 def is_reduced(features: Features) -> bool:
-    return np.count_nonzero(features.projection) > len(features)
+    return int(np.count_nonzero(features.projection)) > len(features)
 
 
 def project(features: Features, table: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hemseg.inference.hybrid import infer
+from hemseg.inference.hybrid import pixel_marginals
 from hemseg.learning.em import Batch, State
 from hemseg.learning.scaling import is_reduced
 from hemseg.learning.statistics import Moments
@@ -27,7 +27,7 @@ def band_moments(state: State, batches: Sequence[Batch]) -> tuple[np.ndarray, np
 
     def draw(batch: Batch) -> tuple[np.ndarray, np.ndarray]:
         pixels = batch.pixels
-        marginals = infer(state.leaves.evidence(pixels).beliefs, state.prior, pixels.width).marginals[0]
+        marginals = pixel_marginals(state.leaves.evidence(pixels).beliefs, pixels.valid, state.prior, pixels.width)
         y, x = (places[::stride] for places in np.nonzero(batch.counted))
         dice = np.random.default_rng(state.prior.seed).random((len(y), 1))
         return pixels.values[:, y, x].T, (marginals[y, :-1, x].cumsum(1) < dice).sum(1)

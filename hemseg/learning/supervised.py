@@ -42,7 +42,7 @@ def fit_supervised(training: Training, settings: Settings) -> Model:
             calibration = trials.calibration(recipe)
     prior = kitchen.prior(recipe)
     moments = Moments.of_table(training.rows.values, training.rows.classes, len(training.legend))
-    record |= {"recipe": asdict(replace(recipe, levels=prior.levels)), "training_pixels": len(training.folds)}
+    record |= {"chosen": asdict(recipe), "training_pixels": len(training.folds)}
     return Model(
         bands=(),
         legend=training.legend,

@@ -114,7 +114,8 @@ def _joined(parts: Sequence[Rows]) -> Rows:
 
 def _read_rows(scene: Scene, samples: Samples, quota: float, seed: int) -> Rows:
     """About `quota` pixels of each class, from as few cells as give them, but enough to span the scene."""
-    cells, chosen, held = list(samples.counts), [], np.zeros(len(samples.legend))
+    cells, held = list(samples.counts), np.zeros(len(samples.legend))
+    chosen: list[Window] = []
     for index in np.random.default_rng(seed).permutation(len(cells)):
         counts = samples.counts[cells[index]]
         if len(chosen) < _MIN_CELLS or (counts[held < quota] > 0).any():

@@ -8,13 +8,13 @@ import numpy as np
 
 from hemseg.errors import HemsegError
 from hemseg.inference.hybrid import Prior
-from hemseg.learning.criteria import log_likelihood, hidden_pixel_scores
+from hemseg.learning.criteria import hidden_pixel_scores, log_likelihood
 from hemseg.learning.em import Batch, Em, State, in_memory, over_every_tile
 from hemseg.learning.model import Model
 from hemseg.learning.scaling import WHITE, linear_features, roughness, sample_runs
 from hemseg.learning.settings import Settings
 from hemseg.learning.starts import first_clusters, merge_closest
-from hemseg.learning.statistics import Moments, Shrinkage
+from hemseg.learning.statistics import Shrinkage
 from hemseg.learning.summaries import band_moments
 from hemseg.learning.survey import Stack, survey_batches, survey_scenes
 from hemseg.legend import Legend
@@ -73,7 +73,10 @@ def _count_distinct(sample: np.ndarray, stacks: Sequence[Stack], enough: int) ->
 
 def _descend(em: Em, features: Features, batches: Sequence[Batch], most: int, least: int, seed: int) -> Iterator[State]:
     """Rough fits with `most` classes, then one fewer, down to `least`."""
-    brief, prior = replace(em, max_iter=3, tol=0.05, learn_prior=False), Prior(levels=2, coarse_sweeps=4, seed=seed)
+    brief, prior = (
+        replace(em, max_iter=3, tol=0.05, learn_prior=False),
+        Prior(levels=2, coarse_sweeps=4, pixel_sweeps=1, seed=seed),
+    )
     moments = first_clusters(batches, most + _SPARE_CLUSTERS, most, seed)
     while True:
         state = brief.run(brief.start(features, moments, prior), in_memory(batches))
@@ -89,7 +92,7 @@ def _choose_classes(path: Sequence[State], batches: Sequence[Batch], worth: floa
     """Each class must pay for its parameters (BIC), and add a real share of what all classes explain."""
     pixels, count = sum(int(batch.counted.sum()) for batch in batches), len(path[0].leaves.features)
     sizes = np.array([len(state.moments) for state in path])
-    fits = np.array([log_likelihood(state.leaves, state.prior, batches) for state in path])
+    fits = np.array([log_likelihood(state.leaves, batches) for state in path])
     gains = fits - fits[-1]
     price = max(count * (count + 3) / 4 * np.log(pixels) / pixels, worth * gains.max())
     scores = gains - price * (sizes - 1)

@@ -27,7 +27,7 @@ class Forest:
     """Decision trees as plain arrays by node, all trees one after another.
 
     A node sends a pixel to `children[node, value > threshold]`. A leaf's children are itself, and `votes` holds the
-    leaves' class shares in node order. Trees read the raw bands, or with `on_features` the features and their local means.
+    leaves' class shares in node order. Trees read the raw bands, or with `on_features` `Pixels.feature_table`.
     """
 
     roots: np.ndarray

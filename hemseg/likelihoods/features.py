@@ -32,7 +32,7 @@ class Features:
     @cached_property
     def _packed(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         weights = affine(self.projection, np.zeros(len(self)))
-        used = weights[:, :-1].reshape(-1, 2, len(self.centre)).any(1)
+        used = (weights[::2, :-1] != 0) | (weights[1::2, :-1] != 0)
         spans = np.stack([used.argmax(1), used.shape[1] - used[:, ::-1].argmax(1)], 1)
         return self.centre.astype(np.float32), weights, spans
 

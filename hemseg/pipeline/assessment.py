@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,12 +16,13 @@ from hemseg.evaluation.designs import Census, Design, Regions
 from hemseg.evaluation.findings import Mapped
 from hemseg.evaluation.pictures import EMPTY, Panel, class_indices
 from hemseg.evaluation.tally import Tally
+from hemseg.io.adapters import as_scene
 from hemseg.io.maps import open_map
 from hemseg.io.samples import open_samples
 from hemseg.pipeline.counting import Counter, Counts, mapped_classes
 from hemseg.pipeline.matching import MATCHINGS, Lesson, choose_matching, match_clusters
 from hemseg.pipeline.report import Report
-from hemseg.pipeline.results import count_lazily, is_lazy, on_grid_of, open_probabilities, split_result
+from hemseg.pipeline.results import count_lazily, is_lazy, on_grid_of, split_result
 from hemseg.pipeline.scoring import cluster_rows, scored, unscored
 from hemseg.pipeline.strata import drawn_strata, stratified_design
 from hemseg.samples.base import UNLABELLED, Samples
@@ -71,10 +73,10 @@ def assess(
         by_region=design in (None, "regions"),
         by_point=design == "stratified",
     )
-    bands = None if probabilities is None else on_grid_of(classes, open_probabilities(probabilities))
+    bands = None if probabilities is None else on_grid_of(classes, as_scene(probabilities, screen=False))
     counts = count_lazily(counter, labels, bands) if is_lazy(labels) else counter.run(classes, bands)
     mapped = mapped_classes(classes, counts["all"], counter.areas.known, len(bands.bands) if bands else 0)
-    settings = {name: os.fspath(value) for name, value in given.items() if isinstance(value, str | os.PathLike)}
+    settings = {name: Path(value).name for name, value in given.items() if isinstance(value, str | os.PathLike)}
     if truth is None:
         return Report(name=classes.name, **unscored(mapped), settings=settings, draw=partial(_panels, counts, mapped))
     return _Assessment(counter, counts, mapped, truth, classes.nodata, bands).report(design, match, settings)

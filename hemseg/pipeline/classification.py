@@ -90,7 +90,9 @@ def classify(request: Request) -> Outcome:
     """Check everything that can be checked, fit or load a model, and write every output."""
     _check_options(request)
     groups = [[path] for path in request.scenes] if request.each else [list(request.scenes)]
-    scenes = [open_files(paths, request.reading) for paths in groups]
+    saved = Segmenter.load(request.model) if request.model else None
+    screen = (saved or request).classifier != "precomputed"
+    scenes = [open_files(paths, request.reading, screen) for paths in groups]
     rasters = [
         {_LAYERS[name]: _for(paths[0], path) for name, path in request.given(*_LAYERS).items()} for paths in groups
     ]
@@ -102,7 +104,7 @@ def classify(request: Request) -> Outcome:
     labelled = _open_training(request, scenes, groups)
     check_targets(written, [path for _, samples in labelled for path in samples.sources], request.overwrite)
 
-    segmenter, validation = (_load(request, scenes), None) if request.model else _fit(request, scenes, labelled)
+    segmenter, validation = (_readied(saved, request, scenes), None) if saved else _fit(request, scenes, labelled)
     _describe(segmenter)
     for scene, layers in zip(scenes, rasters, strict=True):
         write_job(segmenter.job(scene, tuple(layers)), layers, f"Classifying {scene.name}")
@@ -174,8 +176,8 @@ def _parameters(request: Request, *names: str) -> dict[str, Any]:
     return {_PARAMETERS.get(name, name): value for name, value in request.given(*names, "tile").items()}
 
 
-def _load(request: Request, scenes: Sequence[Scene]) -> Segmenter:
-    segmenter = Segmenter.load(str(request.model)).set_params(**_parameters(request, *_EM_OPTIONS))
+def _readied(segmenter: Segmenter, request: Request, scenes: Sequence[Scene]) -> Segmenter:
+    segmenter.set_params(**_parameters(request, *_EM_OPTIONS))
     if request.adapt:
         return segmenter.adapt(scenes[0])
     if not request.force:

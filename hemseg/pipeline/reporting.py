@@ -43,7 +43,7 @@ def classification_report(
     counts = counter.run(classes)
     mapped = mapped_classes(classes, counts["all"], counter.areas.known, len(segmenter.legend_))
     plots = [charts.spectra(segmenter.legend_, segmenter.bands_, segmenter.means_)]
-    model = dict(segmenter.evidence_)
+    model = dict(segmenter.evidence_["chosen"])
     if segmenter.history_:
         plots.append(charts.convergence([step["change"] for step in segmenter.history_], segmenter.converged_))
         model |= {"iterations": segmenter.n_iter_, "converged": segmenter.converged_}

@@ -1,19 +1,15 @@
 """Maps that are xarray objects, perhaps not yet computed."""
 
 from itertools import accumulate, pairwise, product
-from os import PathLike
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 
 from hemseg.errors import HemsegError
-from hemseg.io.adapters import array_bands, is_xarray
+from hemseg.io.adapters import is_xarray
 from hemseg.io.maps import ClassMap, open_map
-from hemseg.io.scenes import file_bands
-from hemseg.io.stack import BandStack
 from hemseg.pipeline.counting import TILE, Counter, Counts, TileCounts
-from hemseg.samples.placement import _coincide
+from hemseg.samples.placement import coincide
 from hemseg.tiling.grid import Window
 from hemseg.tiling.scene import Scene
 
@@ -27,23 +23,8 @@ def split_result(data: Any) -> tuple[Any, Any]:
     return data, None
 
 
-def open_probabilities(data: Any) -> Scene:
-    """Every band as it is: a class may be called "mask", which in a scene would mark a band of flags."""
-    kind, name = BandStack, "the probabilities"
-    if isinstance(data, str | PathLike):
-        name, bands = Path(data).name, file_bands(str(data))
-    elif is_xarray(data):
-        from hemseg.io.chunked import ChunkedStack
-        from hemseg.io.variables import variable_bands
-
-        kind, bands = ChunkedStack if data.chunks else BandStack, variable_bands(data, name)
-    else:
-        bands = array_bands(data)
-    return kind(name, bands[0].source.grid, bands, find_collar=False)
-
-
 def on_grid_of(classes: ClassMap, other: Raster) -> Raster:
-    if not _coincide(other.grid, classes.grid):
+    if not coincide(other.grid, classes.grid):
         a, b = (
             f"{each.width} × {each.height} px from {each.transform * (0, 0)}" for each in (other.grid, classes.grid)
         )

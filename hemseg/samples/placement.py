@@ -72,7 +72,7 @@ def to_pixels(coordinates: np.ndarray, crs: CRS | None, grid: Grid) -> np.ndarra
 
 def place_mask(name: str, source: Grid, read: Callable[[Window], np.ndarray], blank: int, grid: Grid) -> Mask:
     """A raster of codes as it lies on `grid`: itself if it is on that grid, else resampled by nearest neighbour."""
-    if _coincide(source, grid):
+    if coincide(source, grid):
         return Mask(name, grid, read, blank, grid.whole)
     if source.transform.is_identity or grid.transform.is_identity:
         raise HemsegError(
@@ -139,7 +139,8 @@ def _transform_at(grid: Grid, window: Window) -> Affine:
     return grid.transform * Affine.translation(window.left, window.top)
 
 
-def _coincide(source: Grid, grid: Grid) -> bool:
+def coincide(source: Grid, grid: Grid) -> bool:
+    """Whether two grids have the same pixels, as far as their georeferencing can tell."""
     if source.shape != grid.shape:
         return False
     if source.transform.is_identity or grid.transform.is_identity:

@@ -13,7 +13,7 @@ class NearestMean:
     def __init__(self, scene, means, legend, supervised):
         self.means_, self.legend_, self.supervised_, self.bands_ = means, legend, supervised, scene.bands
         self.history_ = [] if supervised else [{"change": 0.4**step} for step in range(9)]
-        self.n_iter_, self.converged_, self.evidence_ = len(self.history_), True, {"window": 3}
+        self.n_iter_, self.converged_, self.evidence_ = len(self.history_), True, {"chosen": {"window": 3}}
         self.inferred = 0
 
     @classmethod

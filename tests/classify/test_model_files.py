@@ -1,0 +1,89 @@
+"""Saving and loading models."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from sklearn.dummy import DummyClassifier
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import LogisticRegression
+
+from hemseg import HemsegError, Segmenter
+from hemseg.io.models import _pack
+from tests.scenes import layers, patches, plots, textured
+
+TRUTH = patches(0, (64, 64), 3)
+VALUES = textured(TRUTH)
+
+
+class Homemade(DummyClassifier):
+    """A class that a loader would have to import."""
+
+
+def saved(path, **parameters):
+    fitted = Segmenter(**parameters).fit(VALUES, None if "n_classes" in parameters else plots(TRUTH))
+    fitted.save(path)
+    return fitted
+
+
+@pytest.mark.parametrize(
+    "parameters",
+    [
+        {},
+        {"n_classes": np.int64(3), "preset": "paper", "learn_prior": True, "max_iter": 3},
+        {"classifier": "forest"},
+        {"classifier": RandomForestClassifier(5)},
+        {"classifier": LogisticRegression()},
+    ],
+)
+def test_a_loaded_model_gives_the_same_layers(tmp_path, parameters):
+    fitted, loaded = saved(tmp_path / "m.json", **parameters), Segmenter.load(tmp_path / "m.json")
+    names = "label", "probability", "outlier"
+    for before, after in zip(layers(fitted, VALUES, *names), layers(loaded, VALUES, *names), strict=True):
+        np.testing.assert_array_equal(before, after)
+    assert (loaded.evidence_, loaded.history_, loaded.preset) == (fitted.evidence_, fitted.history_, fitted.preset)
+
+
+@pytest.mark.parametrize("path", sorted((Path(__file__).parent / "stored").glob("*.json")), ids=lambda path: path.stem)
+def test_models_of_every_released_format_still_map(path):
+    assert (layers(Segmenter.load(path), VALUES) == TRUTH).mean() > 0.85
+
+
+def test_a_classifier_that_would_need_code_to_load_is_not_saved(tmp_path):
+    with pytest.raises(HemsegError, match="Homemade"):
+        saved(tmp_path / "m.json", classifier=Homemade())
+    assert not list(tmp_path.iterdir())
+
+
+def test_an_archive_that_names_code_is_not_loaded(tmp_path):
+    import skops.io
+
+    saved(tmp_path / "m.json", classifier=LogisticRegression())
+    contents = json.loads((tmp_path / "m.json").read_text())
+    contents["classifier"]["archive"] = _pack(skops.io.dumps(Homemade()))
+    (tmp_path / "m.json").write_text(json.dumps(contents))
+    with pytest.raises(HemsegError, match="Untrusted"):
+        Segmenter.load(tmp_path / "m.json")
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda m: m.update(version=2), "format version 2"),
+        (lambda m: m.pop("prior"), "damaged at prior"),
+        (lambda m: m["offsets"].pop(), "offsets has shape"),
+        (lambda m: m["bands"].append("extra"), "has shape"),
+        (lambda m: m["mixture"]["owners"].reverse(), "owners must ascend"),
+        (lambda m: m["mixture"]["covariances"][0][0].__setitem__(0, -1), "positive definite"),
+        (lambda m: m["classes"][0].update(colour='"><script>'), "classes.0.colour"),
+        (lambda m: m["classifier"].update(roots=_pack(np.uint32(10**9).tobytes())), "do not form trees"),
+        (lambda m: m["classifier"].update(votes="garbage"), "cannot use the model"),
+    ],
+)
+def test_a_damaged_file_is_refused(tmp_path, damage, message):
+    contents = json.loads((Path(__file__).parent / "stored" / "version1_forest.json").read_text())
+    damage(contents)
+    (tmp_path / "m.json").write_text(json.dumps(contents))
+    with pytest.raises(HemsegError, match=message):
+        Segmenter.load(tmp_path / "m.json")
