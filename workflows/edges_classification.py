@@ -1,4 +1,4 @@
-"""Does restoring a scene first improve its classification? Overall accuracy, in %, on held-out regions.
+"""Does restoring first, or weakening the prior at edges, improve a map? Accuracy in % on held-out regions.
 
     python workflows/edges_classification.py FOLDER...
 
@@ -7,39 +7,38 @@ Each folder holds scene.tif and truth.tif. Restoration sees no labels, and both 
 
 import argparse
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 
 import hemseg
+from hemseg.inference.hybrid import pixel_marginals
 from hemseg.io.adapters import as_scene
-from hemseg.io.outputs import write_job
-from hemseg.restoration import restoration_job
+from hemseg.likelihoods.features import Pixels
 from hemseg.samples.base import UNLABELLED
 from hemseg.samples.splits import Split, holdout
 from hemseg.tiling.scene import Scene
 
 
-def accuracies(scene: Scene, split: Split) -> list[float]:
-    """Per pixel, then with context."""
-    model = hemseg.Segmenter().fit(scene, split.train)
-    truth = split.test.read(scene.grid.whole)
-    tested = ~np.isnan(scene.read(scene.grid.whole)[0]) & (truth != UNLABELLED)
-    codes = np.asarray(split.test.legend.codes)[truth[tested]]
-    jobs = (model.job(scene, layers=("label",), context=context) for context in (False, True))
-    return [100 * np.mean(job.compute(scene.grid.whole)["label"][tested] == codes) for job in jobs]
+def accuracies(scene: Scene, split: Split, edges: np.ndarray | None = None) -> list[float]:
+    """Per pixel, with context, and with the votes of pixels on `edges` weakened by up to half."""
+    model, whole = hemseg.Segmenter().fit(scene, split.train).model_, scene.grid.whole
+    pixels, truth = Pixels(scene.read(whole), model.leaves.features), split.test.read(whole)
+    y, x = np.nonzero((truth != UNLABELLED) & (pixels.valid[:, : pixels.width] > 0))
+    evidence, voices = model.leaves.evidence(pixels).beliefs, [pixels.valid]
+    if edges is not None:
+        voices.append(pixels.valid.copy())
+        voices[1][:, : pixels.width] *= 1 - np.nan_to_num(edges) / 2
+    found = [evidence, *(pixel_marginals(evidence, voice, model.prior, pixels.width) for voice in voices)]
+    codes = np.array(split.test.legend.codes)[truth[y, x]]
+    return [100 * np.mean(np.array(model.legend.codes)[each[y, :, x].argmax(1)] == codes) for each in found]
 
 
 def score(folder: Path, splits: int) -> np.ndarray:
-    """Per pixel on the scene and on its restoration, then the same two with context."""
     scene = as_scene(folder / "scene.tif")
     samples = hemseg.open_samples(folder / "truth.tif", like=scene)
-    parts = [holdout(samples, 0.3, seed) for seed in range(splits)]
-    with TemporaryDirectory() as scratch:
-        clean = Path(scratch) / "restored.tif"
-        write_job(restoration_job(scene), {"restored": clean}, "Restoring")
-        scores = [[accuracies(version, part) for part in parts] for version in (scene, as_scene(clean))]
-    return np.mean(scores, axis=1).T.ravel()
+    result = hemseg.restore(scene).compute()
+    clean, parts = as_scene(result.restored), [holdout(samples, 0.3, seed) for seed in range(splits)]
+    return np.mean([accuracies(scene, part, result.edges.values) + accuracies(clean, part) for part in parts], axis=0)
 
 
 def main() -> None:
@@ -47,8 +46,8 @@ def main() -> None:
     parser.add_argument("folders", nargs="+", type=Path)
     parser.add_argument("--splits", type=int, default=3, help="hold-out splits to average over")
     arguments = parser.parse_args()
-    print("| Scene | Per pixel | Per pixel, restored | With context | With context, restored |")
-    print("|---" * 5 + "|")
+    print("| Scene | Per pixel | With context | Weakened at edges | Restored, per pixel | Restored, with context |")
+    print("|---" * 6 + "|")
     rows = []
     for folder in arguments.folders:
         rows.append(score(folder, arguments.splits))

@@ -32,7 +32,7 @@ def fit_supervised(training: Training, settings: Settings) -> Model:
     kitchen = Kitchen(training, settings)
     if settings.classifier == "precomputed" and (bands := training.rows.values.shape[1]) != len(training.legend):
         raise HemsegError(f"there are {bands} probability bands, but the samples have {len(training.legend)} classes")
-    recipe, changes, record = _plan(kitchen)
+    recipe, changes, record = plan(kitchen)
     calibration = None
     if not settings.paper:
         trials = Trials(kitchen)
@@ -56,7 +56,7 @@ def fit_supervised(training: Training, settings: Settings) -> Model:
     )
 
 
-def _plan(kitchen: Kitchen) -> tuple[Recipe, list[Change], dict[str, Any]]:
+def plan(kitchen: Kitchen) -> tuple[Recipe, list[Change], dict[str, Any]]:
     """The recipe to start from, the changes to try on it, and the measurements behind both."""
     settings = kitchen.settings
     if settings.paper:

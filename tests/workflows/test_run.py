@@ -46,10 +46,10 @@ def test_outputs_can_go_elsewhere_and_are_replaced_only_on_request(workflow, tmp
 
 
 def test_clusters_and_saved_models_do_without_the_samples(workflow):
-    hemseg("run", edit(workflow, "seed = 3", "classes = 3"))
+    hemseg("run", edit(workflow, "seed = 3", "classes = 2"))
     clusters = read_raster(workflow.parent / "out/map.tif")
-    assert clusters.max() == 3
-    edit(edit(workflow, 'save-model = "out/model.json"', ""), "classes = 3", 'model = "out/model.json"')
+    assert clusters.max() == 2
+    edit(edit(workflow, 'save-model = "out/model.json"', ""), "classes = 2", 'model = "out/model.json"')
     hemseg("run", edit(workflow, "out/map", "out/again"))
     assert np.array_equal(read_raster(workflow.parent / "out/again.tif"), clusters)
 
