@@ -4,8 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hemseg.compiled import kernel
+from hemseg.compiled import inlined, kernel
 from hemseg.lanes import LANES, add_up, if_greater, load, spread, store
+
+#: float32 adds up this many pixels, and float64 the rest.
+_RUN = 512
+_NEGLIGIBLE = 1e-5
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,26 +115,33 @@ def _weighted_sums(features: np.ndarray, weights: np.ndarray, counted: np.ndarra
     height, count, width = features.shape
     classes, size = len(near), count + 1
     sums = np.zeros((classes, size, size))
-    rows = max(1, 1024 // width)  # float32 adds up this many rows, and float64 the rest
-    centred = np.ones((size, rows * width), np.float32)
+    centred = np.ones((size, _RUN), np.float32)
     weighted = np.empty_like(centred)
-    for top in range(0, height, rows):
-        span = min(rows, height - top)
-        for k in range(classes):
-            for y in range(span):
-                for x in range(0, width, LANES):
-                    weight = load(weights, (top + y, k, x))
-                    weight = if_greater(weight, 1e-12, weight, 0) * load(counted, (top + y, x))  # no subnormals
-                    store(weighted, (count, y * width + x), weight)
+    for k in range(classes):
+        filled = 0
+        for y in range(height):
+            for x in range(0, width, LANES):
+                weight = load(weights, (y, k, x))
+                weight = if_greater(weight, 1e-12, weight, 0) * load(counted, (y, x))  # no subnormals
+                if add_up(weight) > _NEGLIGIBLE:  # most classes are absent from most places
+                    store(weighted, (count, filled), weight)
                     for a in range(count):
-                        offset = load(features, (top + y, a, x)) - near[k, a]
-                        store(centred, (a, y * width + x), offset)
-                        store(weighted, (a, y * width + x), weight * offset)
-            for a in range(size):
-                for b in range(a + 1):
-                    total = spread(0)
-                    for x in range(0, span * width, LANES):
-                        total += load(weighted, (a, x)) * load(centred, (b, x))
-                    sums[k, a, b] += add_up(total)
-                    sums[k, b, a] = sums[k, a, b]
+                        offset = load(features, (y, a, x)) - near[k, a]
+                        store(centred, (a, filled), offset)
+                        store(weighted, (a, filled), weight * offset)
+                    filled += LANES
+                if filled == _RUN or (y == height - 1 and x == width - LANES):
+                    _add_products(sums[k], weighted, centred, filled)
+                    filled = 0
     return sums
+
+
+@inlined
+def _add_products(sums: np.ndarray, weighted: np.ndarray, centred: np.ndarray, filled: int) -> None:
+    for a in range(len(sums)):
+        for b in range(a + 1):
+            total = spread(0)
+            for x in range(0, filled, LANES):
+                total += load(weighted, (a, x)) * load(centred, (b, x))
+            sums[a, b] += add_up(total)
+            sums[b, a] = sums[a, b]

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from hemseg.compiled import f32, kernel
-from hemseg.lanes import LANES, affine, log2, minimum, spread, store, two_dots
+from hemseg.lanes import LANES, affine, if_greater, load, log2, maximum, minimum, spread, store, two_dots
 
 LOG2E = float(np.log2(np.e))
 
@@ -62,12 +62,27 @@ class Mixture:
         return _score(features, *self._packed, f32(-weight * self._power))
 
     def share_out(self, marginals: np.ndarray, features: np.ndarray) -> np.ndarray:
-        """Divide (y, class, x) probabilities among each class's components, giving (y, component, x)."""
+        """Give each of the (y, class, x) probabilities to that class's densest component there: (y, component, x)."""
         if len(self.owners) == self.n_classes:
             return marginals
-        apart = replace(self, owners=np.arange(len(self.owners))).score(features)[0]
-        shares = np.exp2(np.maximum(apart - self.score(features)[0][:, self.owners], -60))
-        return (marginals / np.add.reduceat(shares, self._starts[:-1], axis=1))[:, self.owners] * shares
+        shares = replace(self, owners=np.arange(len(self.owners))).score(features)[0]
+        _give_to_best(shares, marginals, self._starts)
+        return shares
+
+
+@kernel
+def _give_to_best(scores: np.ndarray, marginals: np.ndarray, starts: np.ndarray) -> None:
+    height, classes, width = marginals.shape
+    for y in range(height):
+        for x in range(0, width, LANES):
+            for k in range(classes):
+                best, left = spread(-np.inf), load(marginals, (y, k, x))
+                for j in range(starts[k], starts[k + 1]):
+                    best = maximum(load(scores, (y, j, x)), best)
+                for j in range(starts[k], starts[k + 1]):
+                    share = if_greater(best, load(scores, (y, j, x)), 0, left)
+                    store(scores, (y, j, x), share)
+                    left -= share
 
 
 @kernel
