@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+import subprocess
 
 import pytest
 
@@ -39,9 +40,11 @@ def test_examples_run(page, demo, tmp_path, monkeypatch):
         if language == "python":
             exec(code, names)
             continue
-        for words in filter(None, (shlex.split(line, comments=True) for line in code.replace("\\\n", "").splitlines())):
-            assert words[0] == "hemseg"
-            hemseg(*words[1:])
+        for line in code.splitlines():
+            if line.startswith("hemseg "):  # in this process, which saves each command's start-up
+                hemseg(*shlex.split(line, comments=True)[1:])
+            else:
+                subprocess.run(line, shell=True, check=True)
 
 
 def test_links_lead_somewhere():

@@ -129,7 +129,7 @@ class _Forest(_Table):
         forest = Forest(roots, inputs, thresholds.reshape(len(nodes)), children, votes, self.on_features)
         onward = np.where(forest.leaves, children[:, 1] == nodes, children.min(1) > nodes)  # so every walk ends
         inside = max(roots.max(), children.max()) < len(nodes) and inputs.max() < (
-            2 * features if self.on_features else bands
+            4 * features - 1 if self.on_features else bands
         )
         if not (onward.all() and inside and len(votes) == forest.leaves.sum() and ((votes >= 0) & (votes <= 1)).all()):
             raise ValueError("the forest's nodes do not form trees")

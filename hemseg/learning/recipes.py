@@ -12,7 +12,7 @@ from hemseg.learning.scaling import WHITE, linear_features, roughness, sample_ru
 from hemseg.learning.settings import Settings
 from hemseg.learning.statistics import Shrinkage
 from hemseg.learning.training import NEVER_HELD_OUT, Training
-from hemseg.likelihoods.classifiers import Precomputed
+from hemseg.likelihoods.classifiers import Precomputed, with_contrasts
 from hemseg.likelihoods.features import Features, Pixels
 from hemseg.likelihoods.leaves import Leaves
 from hemseg.tiling.execution import map_threads
@@ -92,6 +92,7 @@ class Kitchen:
         subsets = [np.flatnonzero(training.folds != fold) for fold in held_out]
         classes, totals = training.rows.classes, training.totals
         table = self.pixels(self.features[True]).feature_table if choice in (None, "forest") else training.rows.values
+        table = with_contrasts(table) if choice == "forest" else table
         if choice is None:
             return dict(zip(held_out, train_networks(table, classes, totals, subsets, seed), strict=True))
 

@@ -22,12 +22,17 @@ def _add_table(scores: np.ndarray, pixels: Pixels, chances: np.ndarray, weight: 
     add_logs(scores, planes, _FLOOR, weight)
 
 
+def with_contrasts(features: np.ndarray) -> np.ndarray:
+    """A table of features, then each one less the one before. Of logs these are band ratios, which trees cannot form."""
+    return np.hstack([features, np.diff(features)])
+
+
 @dataclass(frozen=True, eq=False)
 class Forest:
     """Decision trees as plain arrays by node, all trees one after another.
 
     A node sends a pixel to `children[node, value > threshold]`. A leaf's children are itself, and `votes` holds the
-    leaves' class shares in node order. Trees read the raw bands, or with `on_features` `Pixels.feature_table`.
+    leaves' class shares in node order. Trees read the raw bands, or with `on_features` `with_contrasts`.
     """
 
     roots: np.ndarray
@@ -69,7 +74,7 @@ class Forest:
 
     def add_scores(self, scores: np.ndarray, pixels: Pixels, weight: float) -> None:
         _add_table(
-            scores, pixels, self.predict(pixels.feature_table if self.on_features else pixels.band_table), weight
+            scores, pixels, self.predict(with_contrasts(pixels.feature_table) if self.on_features else pixels.band_table), weight
         )
 
 
