@@ -1,5 +1,6 @@
 """The estimator that users hold."""
 
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from numbers import Integral, Real
@@ -13,7 +14,7 @@ from hemseg.io.adapters import as_scene
 from hemseg.io.bands import match_bands
 from hemseg.io.samples import open_samples
 from hemseg.learning import fitting
-from hemseg.learning.familiarity import check_fit, glance
+from hemseg.learning.familiarity import check_scene
 from hemseg.learning.settings import EM_PIXELS, Settings
 from hemseg.legend import MAX_CLASSES
 from hemseg.tiling.job import Job
@@ -22,11 +23,17 @@ from hemseg.tiling.scene import Scene
 if TYPE_CHECKING:
     import xarray as xr
 
+_NOT_FITTED = "this Segmenter is not fitted; call fit, or Segmenter.load"
 _LAYERS = ("label", "probability", "entropy")
 
 
 def _fitted(path: str, doc: str) -> Any:
-    return property(lambda self: attrgetter(path)(self.model_), doc=doc)
+    def get(self: "Segmenter") -> Any:
+        if not hasattr(self, "model_"):
+            raise AttributeError(_NOT_FITTED)
+        return attrgetter(path)(self.model_)
+
+    return property(get, doc=doc)
 
 
 @dataclass(eq=False, repr=False)
@@ -47,7 +54,7 @@ class Segmenter:
         are class probabilities.
     refine : after training on samples, let EM learn from the unlabelled pixels too.
     em_pixels : how many pixels EM reads, or "all".
-    max_iter, tol : EM stops when no mean moves by `tol` standard deviations, or else after `max_iter` iterations.
+    max_iter, tol : EM stops when no parameter moves by `tol` standard deviations, or after `max_iter` iterations.
     tile : the side of a tile, in pixels. By default, what fits in memory.
     random_state : the seed of every random choice.
     """
@@ -103,6 +110,9 @@ class Segmenter:
         if len(sources) != len(scenes):
             raise HemsegError(f"there are {len(scenes)} scenes but {len(sources)} sets of samples; give one for each")
         labels = [open_samples(source, like=each) for source, each in zip(sources, scenes, strict=True)]
+        names = labels[0].legend.names
+        if self.classifier == "precomputed" and {*map(str.casefold, names)} <= {*map(str.casefold, first.bands)}:
+            scenes = [match_bands(names, each) for each in scenes]
         self.model_ = fitting.fit_to_samples(scenes, labels, settings, self.refine)
         return self
 
@@ -128,10 +138,10 @@ class Segmenter:
     def check(self, scene: Any) -> None:
         """Raise `HemsegError` if the model plainly does not fit `scene`."""
         matched = self._matched(scene)
-        check_fit(self.model_, matched.name, glance(matched))
+        check_scene(self.model_, matched)
 
     def job(self, scene: Any, layers: Sequence[str] = _LAYERS, context: bool = True) -> Job:
-        """The tile-by-tile work behind `segment`. Without `context`, each pixel is classified alone."""
+        """The tile-by-tile work behind `segment`. Without `context`, the Markov field is left out."""
         matched = self._matched(scene)
         if self.tile is not None:
             _require("tile", self.tile, least=1)
@@ -191,7 +201,7 @@ class Segmenter:
 
     def _require_fitted(self) -> None:
         if not hasattr(self, "model_"):
-            raise HemsegError("this Segmenter is not fitted; call fit, or Segmenter.load")
+            raise HemsegError(_NOT_FITTED)
 
     def _matched(self, scene: Any) -> Scene:
         self._require_fitted()
@@ -236,7 +246,8 @@ class Segmenter:
             "give samples to train on, or a number of classes to find": not (has_samples or clustering or precomputed),
             "a classifier needs samples, not a number of classes": clustering and self.classifier is not None,
             "the paper's preset takes no classifier": self.preset == "paper" and self.classifier is not None,
-            "refining needs samples to start from": self.refine and not has_samples,
+            "refining needs samples to train on, and no number of classes": self.refine and not has_samples,
+            "refining reads a number of pixels, not all": self.refine and self.em_pixels == "all",
             "only EM learns the prior; cluster, or refine": self.learn_prior and not (clustering or self.refine),
             'only the default and "forest" models can be refined': self.refine
             and self.classifier not in (None, "forest"),
@@ -259,7 +270,7 @@ def _require(
         return
     options = [repr(word) for word in words if word]
     if least is not None:
-        if isinstance(value, kind) and least <= value <= (most or value):
+        if isinstance(value, kind) and least <= value <= (most or sys.float_info.max):
             return
         number = "a whole number" if kind is Integral else "a number"
         options.insert(0, f"{number} from {least}" + (f" to {most}" if most else " up"))

@@ -5,6 +5,7 @@ import logging
 import os
 import sys
 import warnings
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -47,9 +48,10 @@ def main(context: click.Context, quiet: bool) -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # tiles supply the threads
     warnings.filterwarnings("ignore", message=".*(has no geotransform|equal to Affine.identity)")
     log, handler = logging.getLogger("hemseg"), _StandardError()
+    context.call_on_close(partial(log.setLevel, log.level))
     log.setLevel(logging.WARNING if quiet else logging.INFO)
     log.addHandler(handler)
-    context.call_on_close(lambda: log.removeHandler(handler))
+    context.call_on_close(partial(log.removeHandler, handler))
     context.with_resource(progress.shown(not quiet and sys.stderr.isatty()))
 
 

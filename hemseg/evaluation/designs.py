@@ -120,14 +120,16 @@ class Regions(Design):
         return self.signed_mean(gaps / reach).scaled(reach)
 
     def _with_uncertainty(self, share: float, y: np.ndarray, x: np.ndarray) -> Estimate:
+        # Right-or-wrong pixels are worth at most their number. Paired differences, mostly 0, can be worth more.
+        most = float(self.weights @ x) if np.isin(y, (0, 1)).all() else np.inf
         y, x = (np.bincount(self._region, self.weights * values) for values in (y, x))
         y, x = y[x > 0], x[x > 0]
         if len(x) == 1:
             return Estimate(share, None, *wilson(share, 1), reason="one region gives no standard error")
         without_each = (y.sum() - y) / (x.sum() - x)
         variance = float((len(x) - 1) * without_each.var())
-        low = wilson(share, _effective_size(share, variance, x, extreme=0))[0]
-        high = wilson(share, _effective_size(share, variance, x, extreme=1))[1]
+        low = wilson(share, min(most, _effective_size(share, variance, x, extreme=0)))[0]
+        high = wilson(share, min(most, _effective_size(share, variance, x, extreme=1)))[1]
         return Estimate(share, sqrt(variance), low, high)
 
 
@@ -143,4 +145,4 @@ def _effective_size(share: float, variance: float, sizes: np.ndarray, extreme: i
         return regions
     as_seen = spread / (variance * (1 - 1 / len(sizes)) + _NO_VARIANCE)
     cautious = spread / (variance + ((share - extreme) / (2 * regions)) ** 2)
-    return min(max(cautious, min(regions, as_seen)), float(sizes.sum()))
+    return max(cautious, min(regions, as_seen))

@@ -12,7 +12,7 @@ from hemseg.lanes import LANES, Lanes, load, normalise, spread, store
 MAX_COUPLING = 18.0
 
 #: Where the row above, the row itself and the row below keep their messages.
-Rows = tuple[int, int, int]
+Slots = tuple[int, int, int]
 
 
 @kernel
@@ -76,25 +76,25 @@ def propagate(beliefs: np.ndarray, sites: int, coupling: float, sweeps: int) -> 
         for lag in range(2 * sweeps + 2):
             y = step - lag
             if 0 <= y < height:
-                rows = (y - 1) % depth, y % depth, (y + 1) % depth
+                slots = (y - 1) % depth, y % depth, (y + 1) % depth
                 if lag < 2 * sweeps:
-                    _send_along(beliefs, sent, y, rows, sites, leak, work)
-                    _send_across(beliefs, sent, y, rows, leak, work)
+                    _send_along(beliefs, sent, y, slots, sites, leak, work)
+                    _send_across(beliefs, sent, y, slots, leak, work)
                 else:
-                    _conclude(beliefs, sent, y, rows, marginals)
+                    _conclude(beliefs, sent, y, slots, marginals)
     return marginals
 
 
 @inlined
 def _send_along(
-    beliefs: np.ndarray, sent: np.ndarray, y: int, rows: Rows, sites: int, leak: np.float32, work: np.ndarray
+    beliefs: np.ndarray, sent: np.ndarray, y: int, slots: Slots, sites: int, leak: np.float32, work: np.ndarray
 ) -> None:
     """Update a row's messages east and west, all at once, so that none depends on where its lanes start."""
     _, classes, width = beliefs.shape
     for x in range(0, width, LANES):
         to_east = to_west = spread(0)
         for k in range(classes):
-            north, south, west, east = _heard(sent, rows, k, x)
+            north, south, west, east = _heard(sent, slots, k, x)
             shared = load(beliefs, (y, k, x)) * north * south
             store(work, (0, k, x), shared * west)
             store(work, (1, k, x), shared * east)
@@ -105,36 +105,38 @@ def _send_along(
         for k in range(classes):
             for x in range(0, width, LANES):
                 message = leak + load(work, (side, classes, x)) * load(work, (side, k, x))
-                store(sent, (rows[1], 2 + side, k, x + LANES), message)
+                store(sent, (slots[1], 2 + side, k, x + LANES), message)
     for k in range(classes):
-        sent[rows[1], 3, k, sites + LANES] = 1  # padding is no neighbour
+        sent[slots[1], 3, k, sites + LANES] = 1  # padding is no neighbour
 
 
 @inlined
-def _send_across(beliefs: np.ndarray, sent: np.ndarray, y: int, rows: Rows, leak: np.float32, work: np.ndarray) -> None:
+def _send_across(
+    beliefs: np.ndarray, sent: np.ndarray, y: int, slots: Slots, leak: np.float32, work: np.ndarray
+) -> None:
     """Update a row's messages south and north."""
     _, classes, width = beliefs.shape
     for x in range(0, width, LANES):
         to_south = to_north = spread(0)
         for k in range(classes):
-            north, south, west, east = _heard(sent, rows, k, x)
+            north, south, west, east = _heard(sent, slots, k, x)
             shared = load(beliefs, (y, k, x)) * west * east
             store(work, (0, k, 0), shared * north)
             store(work, (1, k, 0), shared * south)
             to_south, to_north = to_south + shared * north, to_north + shared * south
         to_south, to_north = (1 - leak) / to_south, (1 - leak) / to_north
         for k in range(classes):
-            store(sent, (rows[1], 0, k, x + LANES), leak + to_south * load(work, (0, k, 0)))
-            store(sent, (rows[1], 1, k, x + LANES), leak + to_north * load(work, (1, k, 0)))
+            store(sent, (slots[1], 0, k, x + LANES), leak + to_south * load(work, (0, k, 0)))
+            store(sent, (slots[1], 1, k, x + LANES), leak + to_north * load(work, (1, k, 0)))
 
 
 @inlined
-def _conclude(beliefs: np.ndarray, sent: np.ndarray, y: int, rows: Rows, marginals: np.ndarray) -> None:
+def _conclude(beliefs: np.ndarray, sent: np.ndarray, y: int, slots: Slots, marginals: np.ndarray) -> None:
     _, classes, width = beliefs.shape
     for x in range(0, width, LANES):
         total = spread(0)
         for k in range(classes):
-            north, south, west, east = _heard(sent, rows, k, x)
+            north, south, west, east = _heard(sent, slots, k, x)
             product = load(beliefs, (y, k, x)) * north * south * west * east
             store(marginals, (y, k, x), product)
             total += product
@@ -142,9 +144,9 @@ def _conclude(beliefs: np.ndarray, sent: np.ndarray, y: int, rows: Rows, margina
 
 
 @inlined
-def _heard(sent: np.ndarray, rows: Rows, k: int, x: int) -> tuple[Lanes, Lanes, Lanes, Lanes]:
+def _heard(sent: np.ndarray, slots: Slots, k: int, x: int) -> tuple[Lanes, Lanes, Lanes, Lanes]:
     """The messages from the north, south, west and east."""
-    above, own, below = rows
+    above, own, below = slots
     return (
         load(sent, (above, 0, k, x + LANES)),
         load(sent, (below, 1, k, x + LANES)),

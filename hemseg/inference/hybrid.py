@@ -21,13 +21,13 @@ class Prior:
     """The Potts prior, and how its marginals are found.
 
     `betas` run from the pixels' links upward, and the last serves all higher ones. `coupling` is the paper's 2^N·α.
-    With `samples`, the coarse grid is Gibbs-sampled; without, beliefs are propagated over it `coarse_sweeps` times.
+    With `draws`, the coarse grid is Gibbs-sampled; without, beliefs are propagated over it `coarse_sweeps` times.
     """
 
     levels: int = 2
     betas: tuple[float, ...] = (5.0,)
     coupling: float = 1.6
-    samples: int = 0
+    draws: int = 0
     coarse_sweeps: int = 6
     pixel_sweeps: int = 4
     seed: int = 0
@@ -50,9 +50,14 @@ class Prior:
         return 1 << self.levels
 
     @property
+    def period(self) -> int:
+        """Tiles start at multiples of this, since sweeps tell the coarse grid's even rows from its odd ones."""
+        return 2 * self.step
+
+    @property
     def halo(self) -> int:
         """How far the prior carries evidence, in pixels."""
-        return max(32 if self.samples or self.coarse_sweeps > 3 else 16, 4 * self.step)
+        return max(32 if self.draws or self.coarse_sweeps > 3 else 16, 4 * self.step)
 
     def leak(self, level: int) -> np.float32:
         """exp(-β) of the links above `level`, where 0 is the pixels."""
@@ -69,17 +74,15 @@ class Posterior(NamedTuple):
 def infer(evidence: np.ndarray, prior: Prior, width: int, top: int = 0, left: int = 0) -> Posterior:
     """The paper's semi-iterative inference, from each pixel's normalised likelihoods.
 
-    Rows hold `width` pixels before their padding. (`top`, `left`), multiples of `prior.step`, place them in the scene.
+    Rows hold `width` pixels before padding. (`top`, `left`), multiples of `prior.period`, place them in the scene.
     """
     beliefs = [evidence]
     for level in range(prior.levels):
         beliefs.append(sweep_up(beliefs[-1], prior.leak(level))[0])
-    if prior.samples:
+    if prior.draws:
         marginals = [sample_coarse(beliefs[-1], prior, width, top, left)[0]]
     else:
-        marginals = [
-            propagate(beliefs[-1], -(-width // prior.step), min(prior.coupling, MAX_COUPLING), prior.coarse_sweeps)
-        ]
+        marginals = [propagate(beliefs[-1], *_coarse_grid(prior, width), prior.coarse_sweeps)]
     for level in reversed(range(prior.levels)):
         marginals.insert(0, sweep_down(marginals[0], beliefs[level], prior.leak(level)))
     return Posterior(beliefs, marginals)
@@ -87,9 +90,13 @@ def infer(evidence: np.ndarray, prior: Prior, width: int, top: int = 0, left: in
 
 def sample_coarse(beliefs: np.ndarray, prior: Prior, width: int, top: int, left: int) -> tuple[np.ndarray, np.ndarray]:
     """`gibbs` on the roots' beliefs, with sizes and places given in pixels."""
-    kept = prior.samples or 20
-    sites, coupling = -(-width // prior.step), min(prior.coupling, MAX_COUPLING)
-    return gibbs(beliefs, sites, coupling, kept // 2, kept, prior.seed, top // prior.step, left // prior.step)
+    kept, place = prior.draws or 20, (top // prior.step, left // prior.step)
+    return gibbs(beliefs, *_coarse_grid(prior, width), kept // 2, kept, prior.seed, *place)
+
+
+def _coarse_grid(prior: Prior, width: int) -> tuple[int, float]:
+    """The sites in a row, and the coupling between them."""
+    return -(-width // prior.step), min(prior.coupling, MAX_COUPLING)
 
 
 def pixel_marginals(

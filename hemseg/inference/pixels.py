@@ -10,7 +10,7 @@ from hemseg.lanes import LANES, load, normalise, rough_exp2, spread, store
 def sweep_pixels(marginals: np.ndarray, evidence: np.ndarray, valid: np.ndarray, weight: float, sweeps: int) -> None:
     """Repeat q ← h·exp(weight·Σq), normalised, over 8 neighbours, in place: even rows, then odd rows.
 
-    `marginals` (q) and `evidence` (h) are (y, class, x). Where `valid` (y, x) is 0, q becomes 0 and casts no vote.
+    `marginals` (q) and `evidence` (h) are (y, class, x). Where `valid` (y, x) is 0, q becomes 0 and votes no more.
     The exp is `rough_exp2`'s: the sweeps are a heuristic, and an exact one maps no better.
     """
     height, classes, width = marginals.shape

@@ -34,6 +34,11 @@ def as_scene(data: Any, screen: bool = True) -> Scene:
 
         return scene_of(data, screen)
     members = array_bands(data)
+    if data.ndim == 3 and 1 < data.shape[2] <= 16 and min(data.shape[:2]) > 32:
+        raise HemsegError(
+            f"the array has shape {data.shape}, which looks like (y, x, band), but must be (band, y, x); "
+            "use np.moveaxis(array, -1, 0), or a DataArray with named dimensions"
+        )
     return BandStack("the array", members[0].source.grid, members)
 
 

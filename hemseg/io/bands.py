@@ -82,6 +82,9 @@ def match_bands(wanted: Sequence[str], scene: Scene) -> Scene:
     elif len(wanted) == len(scene.bands):
         log.info("%s shares no band names with the model, so its bands are taken in order", scene.name)
         places = list(range(len(wanted)))
+    elif set(wanted) <= set(scene.bands) and tuple(wanted) != scene.bands[: len(wanted)]:  # picked by number
+        places = [scene.bands.index(name) for name in wanted]
+        log.info("Taking the model's %s from %s", listing(wanted), scene.name)
     else:
         raise HemsegError(
             f"the model needs {len(wanted)} bands ({listing(wanted)}), but {scene.name} has {len(scene.bands)} "

@@ -61,7 +61,7 @@ class _Prior(_Table):
     levels: int
     betas: tuple[float, ...]
     coupling: float
-    samples: int = Field(ge=0, le=10_000)
+    draws: int = Field(ge=0, le=10_000)
     coarse_sweeps: int = Field(ge=0, le=100)
     pixel_sweeps: int = Field(ge=0, le=100)
     seed: int = Field(ge=0, lt=2**32)
@@ -85,6 +85,7 @@ class _Mixture(_Table):
 class _Reference(_Table):
     medians: Array
     spreads: Array
+    ranges: Array
     typical_distance: float = Field(gt=0)
     outlier_distance: float
 
@@ -186,7 +187,7 @@ class _File(_Table, _Header):
     classes: list[_Class]
     supervised: bool
     means: Array
-    covariances: Array
+    covariances: Array | None
     prior: _Prior
     features: _Features
     mixture: _Mixture
@@ -206,7 +207,7 @@ class _File(_Table, _Header):
         _require_shapes(self, means=(k, b), covariances=(k, b, b), offsets=(k,), calibration=(len(CUE_FLOORS) + k,))
         _require_shapes(self.features, centre=(b,), projection=(d, b), dark=(d,), knee=(d,))
         _require_shapes(self.mixture, weights=(j,), means=(j, d), covariances=(j, d, d))
-        _require_shapes(self.reference, medians=(b,), spreads=(b,))
+        _require_shapes(self.reference, medians=(b,), spreads=(b,), ranges=(2, b))
         mixture = replace(Mixture(**dict(self.mixture)), owners=np.array(self.mixture.owners))
         if self.mixture.owners != sorted(self.mixture.owners) or set(self.mixture.owners) != set(range(k)):
             raise ValueError("owners must ascend through every class")

@@ -16,7 +16,10 @@ _ITERATIONS = 8
 
 @dataclass(frozen=True, eq=False)
 class Components:
-    """Each component's class, and the moments of its pixels in each fold, so that leaving a fold out is a merge."""
+    """Each component's class, and the moments of its pixels in each fold, so that leaving a fold out is a merge.
+
+    Pixels are dealt to components once, with all folds in view. That flatters trials slightly, and never a report.
+    """
 
     owners: np.ndarray
     by_fold: dict[int, Moments]
@@ -29,13 +32,10 @@ class Components:
         moments = self.moments(held_out)
         totals = np.bincount(self.owners, moments.counts)[self.owners]
         alive = moments.counts >= 0.01 * totals
-        weights = np.maximum(moments.counts[alive], 1e-9)
-        weights /= np.bincount(self.owners[alive], weights)[self.owners[alive]]
-        moments = moments[alive]
-        return Mixture(self.owners[alive], weights, moments.means, shrinkage.covariances(moments), tails)
+        return shrinkage.mixture(moments[alive], self.owners[alive], tails)
 
 
-def fit_components(table: np.ndarray, classes: np.ndarray, folds: np.ndarray, most: int, ridge: float) -> Components:
+def fit_components(table: np.ndarray, classes: np.ndarray, folds: np.ndarray, most: int) -> Components:
     """Up to `most` components for each class of (pixel, feature) rows, as many as its pixels support."""
     owners: list[int] = []
     parts: dict[int, list[Moments]] = {fold: [] for fold in np.unique(folds).tolist()}
@@ -45,7 +45,7 @@ def fit_components(table: np.ndarray, classes: np.ndarray, folds: np.ndarray, mo
         if count > 1:
             members = members[:: -(-len(members) // _PIXELS)]
         features, valid = _as_row(table[members]), _as_row(np.ones((len(members), 1)))[0]
-        shares, means = _responsibilities(table[members], features, valid, count, ridge)
+        shares, means = _responsibilities(table[members], features, valid, count)
         owners += [k] * count
         for fold, part in parts.items():
             part.append(Moments.of(features, shares, _as_row((folds[members] == fold)[:, None])[0], means))
@@ -60,7 +60,7 @@ def _as_row(table: np.ndarray) -> np.ndarray:
 
 
 def _responsibilities(
-    table: np.ndarray, features: np.ndarray, valid: np.ndarray, count: int, ridge: float
+    table: np.ndarray, features: np.ndarray, valid: np.ndarray, count: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """A few rounds of EM, from equal slices along the class's longest axis."""
     means = np.repeat(table.mean(0, keepdims=True, dtype=np.float64), count, axis=0)
@@ -73,6 +73,6 @@ def _responsibilities(
     for _ in range(_ITERATIONS):
         moments = Moments.of(features, shares, valid, means)
         means = moments.means
-        shares = Mixture.gaussians(means, Shrinkage(pixels=1, ridge=ridge).covariances(moments)).score(features)[0]
+        shares = Shrinkage(pixels=1, ridge=1e-3).mixture(moments, np.arange(count)).score(features)[0]
         softmax(shares, np.log2(moments.counts + 1e-9).astype(np.float32), valid)
     return shares, means

@@ -11,6 +11,7 @@ import numpy as np
 from hemseg.inference.hybrid import Prior, infer, mend
 from hemseg.learning.prior_estimates import PriorSums
 from hemseg.learning.statistics import Moments, Shrinkage
+from hemseg.learning.wild import Bounds
 from hemseg.likelihoods.features import Features, Pixels
 from hemseg.likelihoods.leaves import Leaves
 from hemseg.likelihoods.mixture import Mixture
@@ -76,22 +77,28 @@ def in_memory(batches: Sequence[Batch]) -> Pass:
     return lambda function: map_threads(function, batches)
 
 
-def over_every_tile(scenes: Sequence[Scene], features: Features, n_classes: int, prior: Prior) -> Pass:
+def over_every_tile(scenes: Sequence[Scene], bounds: Bounds, state: "State") -> Pass:
     """Read whole scenes again on each pass. The tiles are EM's own, so that the fit ignores the user's."""
-    side = max(tile_size(len(scenes[0].bands) + 4 * n_classes), prior.step)
+    features, prior = state.leaves.features, state.prior
+    side = max(tile_size(len(scenes[0].bands) + 4 * len(state.moments)), prior.step)
 
     def run(function: Callable[[Batch], Statistics]) -> Iterator[Statistics]:
         for scene in scenes:
-            yield from map_tiles(partial(_on_tile, function, scene, features, prior), scene.grid.tiles(side))
+            yield from map_tiles(partial(_on_tile, function, scene, bounds, features, prior), scene.grid.tiles(side))
 
     return run
 
 
 def _on_tile(
-    function: Callable[[Batch], Statistics], scene: Scene, features: Features, prior: Prior, tile: Window
+    function: Callable[[Batch], Statistics],
+    scene: Scene,
+    bounds: Bounds,
+    features: Features,
+    prior: Prior,
+    tile: Window,
 ) -> Statistics:
-    padded = scene.grid.padded(tile, prior.halo, prior.step)
-    pixels, core = Pixels(scene.read(padded), features), tile.within(padded)
+    padded = scene.grid.padded(tile, prior.halo, prior.period)
+    pixels, core = Pixels(bounds.blank(scene.read(padded)), features), tile.within(padded)
     counted = np.zeros_like(pixels.valid)
     counted[core] = pixels.valid[core]
     return function(Batch(pixels, counted, padded.top, padded.left))
@@ -123,7 +130,7 @@ class Em:
 
     def start(self, features: Features, moments: Moments, prior: Prior) -> State:
         """One Gaussian for each class of `moments`."""
-        mixture = Mixture.gaussians(moments.means, self.shrinkage.covariances(moments))
+        mixture = self.shrinkage.mixture(moments, np.arange(len(moments)))
         return State(Leaves.plain(features, mixture), prior, moments)
 
     def run(self, state: State, one_pass: Pass, description: str | None = None) -> State:
@@ -143,9 +150,7 @@ class Em:
 
     def _maximise(self, state: State, moments: Moments, sums: PriorSums | None, revived: int) -> State:
         old = state.leaves.mixture
-        weights = np.maximum(moments.counts, 1e-9)
-        weights /= np.bincount(old.owners, weights)[old.owners]
-        new = replace(old, weights=weights, means=moments.means, covariances=self.shrinkage.covariances(moments))
+        new = self.shrinkage.mixture(moments, old.owners, old.tails)
         prior = sums.estimate(state.prior, old.n_classes) if sums else state.prior
         change = max(_distance(old, new), _prior_distance(state.prior, prior))
         row = {"change": change, "pixels": float(round(moments.counts.sum())), "revived": float(revived)}

@@ -8,7 +8,7 @@ import numpy as np
 from hemseg.errors import HemsegError
 from hemseg.learning.model import Model, Reference
 from hemseg.learning.scaling import sample_runs
-from hemseg.learning.survey import spread, survey
+from hemseg.learning.survey import lattice, survey
 from hemseg.likelihoods.classifiers import Precomputed
 from hemseg.likelihoods.features import Pixels
 from hemseg.likelihoods.leaves import Leaves
@@ -17,16 +17,17 @@ from hemseg.tiling.scene import Scene
 
 _PIXELS, _WINDOWS = 25_600, 25
 # Other ground on the same date can lie three times as far from the classes, but it moves no band's median by much.
-_STRANGE, _STRANGE_IF_MOVED, MOVED = 8.0, 2.0, 2.5
+_STRANGE, _STRANGE_IF_MOVED, _MOVED = 8.0, 2.0, 2.5
 
 
 def glance_windows(grid: Grid) -> list[Window]:
-    return spread(grid, _PIXELS, _WINDOWS)
+    return lattice(grid, _PIXELS, _WINDOWS)
 
 
 def glance(scene: Scene) -> np.ndarray:
-    """A small (pixel, band) sample from all over the scene."""
-    return sample_runs([stack.values for stack in survey(scene, _PIXELS, _WINDOWS)])[0]
+    """A small (pixel, band) sample from all over the scene; no rows if it is all nodata."""
+    arrays = [stack.values for stack in survey(scene, _PIXELS, _WINDOWS)]
+    return sample_runs(arrays)[0] if arrays else np.empty((0, len(scene.bands)))
 
 
 def distances(leaves: Leaves, table: np.ndarray) -> np.ndarray:
@@ -41,7 +42,8 @@ def reference_of(leaves: Leaves, seen: np.ndarray, known: np.ndarray) -> Referen
     gaussian = count + 2 * np.sqrt(10 * count) + 20  # a χ² passes this less than once in e¹⁰ (Laurent and Massart)
     outlier = max(gaussian, np.percentile(distances(leaves, known), 99.5))
     typical = max(np.median(distances(leaves, seen)), np.median(distances(leaves, known)), count / 4)
-    return Reference(middle, np.where(high > low, high - low, seen.std(0)), float(typical), float(outlier))
+    ranges = np.percentile(seen, [2.5, 97.5], axis=0)
+    return Reference(middle, np.where(high > low, high - low, seen.std(0)), ranges, float(typical), float(outlier))
 
 
 def strangeness(model: Model, table: np.ndarray) -> float:
@@ -57,12 +59,19 @@ def band_moves(model: Model, table: np.ndarray) -> np.ndarray:
     )
 
 
+def has_moved(model: Model, table: np.ndarray) -> bool:
+    """Whether these pixels are on another scale: far from the classes, and in some band outside its old range."""
+    middle, (low, high) = np.median(table, axis=0), model.reference.ranges
+    beyond = (band_moves(model, table) > _MOVED) & ((middle < low) | (middle > high))
+    return bool(beyond.any()) and strangeness(model, table) >= _STRANGE_IF_MOVED
+
+
 def check_fit(model: Model, name: str, table: np.ndarray) -> None:
     """Refuse a scene, sampled as `table`, that the model plainly does not fit."""
     if isinstance(model.leaves.classifier, Precomputed) or not len(table):
         return
     ratio, moves = strangeness(model, table), band_moves(model, table)
-    if ratio < (_STRANGE_IF_MOVED if moves.max() > MOVED else _STRANGE):
+    if ratio < _STRANGE and not has_moved(model, table):
         return
     middle, reference = np.median(table, axis=0), model.reference
     worst = [band for band in np.argsort(-moves)[:3] if moves[band] >= moves.max() / 3]
@@ -80,7 +89,7 @@ def check_windows(model: Model, name: str, arrays: Sequence[np.ndarray]) -> None
 
 
 def check_scene(model: Model, scene: Scene) -> None:
-    check_windows(model, scene.name, [scene.read(window) for window in glance_windows(scene.grid)])
+    check_fit(model, scene.name, glance(scene))
 
 
 def rescaled(model: Model, table: np.ndarray) -> Model:

@@ -27,12 +27,13 @@ _MAX_TILE_BYTES = 8 << 30
 
 @dataclass(frozen=True, eq=False)
 class Reference:
-    """The scene of the fit: each band's median and interquartile range, and its pixels' median squared distance to the
-    nearest component. A pixel beyond `outlier_distance` fits no class.
+    """The scene of the fit: each band's median, interquartile range and (2, band) middle 95%, and its pixels' median
+    squared distance to the nearest component. A pixel beyond `outlier_distance` fits no class.
     """
 
     medians: np.ndarray = field(default_factory=lambda: np.empty(0))
     spreads: np.ndarray = field(default_factory=lambda: np.empty(0))
+    ranges: np.ndarray = field(default_factory=lambda: np.empty((2, 0)))
     typical_distance: float = 1.0
     outlier_distance: float = 1.0
 
@@ -50,7 +51,7 @@ class Model:
     leaves: Leaves
     prior: Prior
     means: np.ndarray
-    covariances: np.ndarray
+    covariances: np.ndarray | None
     supervised: bool
     calibration: np.ndarray | None = None
     reference: Reference = field(default_factory=Reference)
@@ -59,13 +60,15 @@ class Model:
     record: dict[str, Any] = field(default_factory=dict)
 
     def without_context(self) -> "Model":
-        """The per-pixel classifier with the same likelihoods."""
-        return replace(self, prior=Prior(levels=0, coupling=0.0, pixel_sweeps=0), calibration=None)
+        """The same likelihoods, which may read 5×5 means, with no Markov field."""
+        return replace(self, prior=Prior(levels=0, coupling=0.0, coarse_sweeps=0, pixel_sweeps=0), calibration=None)
 
     def job(self, scene: Scene, layers: Sequence[str], tile: int | None = None) -> Job:
         """The work of giving these `LAYERS` for a scene whose bands are the model's."""
         if unknown := set(layers) - set(LAYERS):
             raise HemsegError(f"there is no layer {min(unknown)!r}; choose from {', '.join(LAYERS)}")
+        if "outlier" in layers and self.covariances is None:
+            raise HemsegError("outliers need class statistics; give samples along with the probabilities")
         known = {
             "label": Layer("label", "class", self.legend),
             "probability": Layer("probability", "class probability", None, self.legend.names, "class", 1e-4),
@@ -77,7 +80,13 @@ class Model:
         self._check_memory(scene, side, floats)
         kernel = partial(self._classify, tuple(layers))
         return Job(
-            scene, tuple(known[name] for name in layers), kernel, self._digest(), side, self.prior.halo, self.prior.step
+            scene,
+            tuple(known[name] for name in layers),
+            kernel,
+            self._digest(),
+            side,
+            self.prior.halo,
+            self.prior.period,
         )
 
     def _check_memory(self, scene: Scene, side: int, floats: int) -> None:

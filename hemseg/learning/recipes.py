@@ -38,7 +38,11 @@ class Kitchen:
     def __init__(self, training: Training, settings: Settings) -> None:
         self.training, self.settings = training, settings
         self.folds = [fold for fold in np.unique(training.folds).tolist() if fold != NEVER_HELD_OUT]
-        self.runs = sample_runs([patch.stack.values for patch in training.patches])
+        # The patches may miss a class, so a few pixels of each join them, with no neighbours.
+        classes, values = training.rows.classes, training.rows.values
+        few = np.concatenate([values[classes == k][:20] for k in range(len(training.legend))])
+        lone = np.stack([few, few * np.nan, few * np.nan])
+        self.runs = np.hstack([sample_runs([patch.stack.values for patch in training.patches]), lone])
         linear = linear_features(self.runs, reduce=not (settings.paper or settings.classifier == "precomputed"))
         self.features = {False: linear, True: with_logs(linear, self.runs)}
         self._components: dict[tuple[bool, int], Components] = {}
@@ -52,7 +56,7 @@ class Kitchen:
         """As `Settings.prior` takes it."""
         if self.settings.paper or self.roughness <= WHITE:
             return np.inf
-        return self._split(Recipe(), 1e-6).moments().separation
+        return self._split(Recipe()).moments().separation
 
     def prior(self, recipe: Recipe) -> Prior:
         return self.settings.prior(recipe.levels, self.separation)
@@ -66,7 +70,7 @@ class Kitchen:
         ridge = 1e-6 + recipe.ridge / len(self.training.folds)
         imagined = 0 if self.settings.paper else 1
         shrinkage = Shrinkage(recipe.shrinkage, imagined, ridge, self.settings.diagonal)
-        mixture = self._split(recipe, ridge).mixture(shrinkage, recipe.tails, held_out)
+        mixture = self._split(recipe).mixture(shrinkage, recipe.tails, held_out)
         offsets = recipe.prior_power * np.log2(self.training.totals)
         if not recipe.trust:
             return Leaves(self.features[recipe.logs], mixture, offsets)
@@ -74,12 +78,12 @@ class Kitchen:
         offsets -= recipe.trust * np.log2(frequencies)
         return Leaves(self.features[recipe.logs], mixture, offsets, classifier, recipe.trust)
 
-    def _split(self, recipe: Recipe, ridge: float) -> Components:
+    def _split(self, recipe: Recipe) -> Components:
         key = recipe.logs, recipe.components
         if key not in self._components:
             pixels, training = self.pixels(self.features[recipe.logs]), self.training
             table = pixels.table(pixels.own)
-            self._components[key] = fit_components(table, training.rows.classes, training.folds, key[1], ridge)
+            self._components[key] = fit_components(table, training.rows.classes, training.folds, recipe.components)
         return self._components[key]
 
     @cached_property

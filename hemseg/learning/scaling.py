@@ -46,7 +46,7 @@ def linear_features(runs: np.ndarray, reduce: bool = True) -> Features:
         )
     standard = np.diag(1 / scale)[varies if varies.any() else slice(1)]
     if reduce and len(standard) > MAX_UNREDUCED:
-        standard = _noise_whitened(clipped - centre, runs[1] - runs[0], standard)
+        standard = _noise_whitened(clipped - centre, runs[1].clip(clipped.min(0), clipped.max(0)) - clipped, standard)
     return Features(centre, standard)
 
 

@@ -42,7 +42,7 @@ class Settings:
         prior = Prior(levels, (float(beta),), 1.6, 0, sweeps, 3 if separation > 1.2 else 6, self.seed)
         if self.alpha is not None:
             prior = replace(prior, coupling=float(self.alpha) * prior.step)
-        return replace(prior, samples=20 if levels else 200, pixel_sweeps=0) if self.paper else prior
+        return replace(prior, draws=20 if levels else 200, pixel_sweeps=0) if self.paper else prior
 
     @property
     def level_choices(self) -> tuple[int, ...]:

@@ -46,15 +46,17 @@ def merge_closest(moments: Moments, shrinkage: Shrinkage, remaining: int) -> Mom
     def cost(some: Moments) -> np.ndarray:
         covariances = some.covariances + floor
         if shrinkage.diagonal:
-            return some.counts * np.log(np.diagonal(covariances, axis1=1, axis2=2)).sum(1) / 2
+            return some.counts * np.log(abs(np.diagonal(covariances, axis1=1, axis2=2))).sum(1) / 2
         return some.counts * np.linalg.slogdet(covariances)[1] / 2
 
-    while len(moments) > remaining:
-        first, second = np.triu_indices(len(moments), 1)
-        pairs, alone = moments[first] + moments[second], cost(moments)
-        a, b = moments.counts[first] + 1e-9, moments.counts[second] + 1e-9
+    def losses(one: Moments, others: Moments) -> np.ndarray:
+        a, b = one.counts + 1e-9, others.counts + 1e-9
         entropy = a * np.log1p(b / a) + b * np.log1p(a / b)
-        best = ((cost(pairs) - alone[first] - alone[second]) / entropy**_FAVOUR_SMALL).argmin()
-        others = np.setdiff1d(np.arange(len(moments)), [first[best], second[best]])
-        moments = Moments.joined(moments[others], pairs[[best]])
+        return (cost(one + others) - cost(one) - cost(others)) / entropy**_FAVOUR_SMALL
+
+    while (count := len(moments)) > remaining:
+        table = np.concatenate([losses(moments[[k]], moments[k + 1 :]) for k in range(count - 1)])
+        first, second = (side[[table.argmin()]] for side in np.triu_indices(count, 1))
+        others = np.setdiff1d(np.arange(count), [first, second])
+        moments = Moments.joined(moments[others], moments[first] + moments[second])
     return moments

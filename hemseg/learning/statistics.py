@@ -6,6 +6,7 @@ import numpy as np
 
 from hemseg.compiled import inlined, kernel
 from hemseg.lanes import LANES, add_up, if_greater, load, spread, store
+from hemseg.likelihoods.mixture import Mixture
 
 #: float32 adds up this many pixels, and float64 the rest.
 _RUN = 512
@@ -94,15 +95,22 @@ class Shrinkage:
     sphere: float = 0.0
 
     def floor(self, pooled: np.ndarray) -> np.ndarray:
-        return (self.ridge + self.sphere * pooled.trace() / len(pooled)) * np.eye(len(pooled))
+        return (self.ridge + self.sphere * abs(pooled.trace()) / len(pooled)) * np.eye(len(pooled))
 
-    def covariances(self, moments: Moments) -> np.ndarray:
-        pooled = moments.pooled_covariance
-        imagined, diagonal = self.pixels * len(pooled), np.eye(len(pooled))
-        pull = (self.share + (1 - self.share) * imagined / (imagined + moments.counts + 1e-30))[:, None, None]
-        mixed = (1 - pull) * moments.covariances + pull * pooled
-        # Variances grow by a hair to cover float32's rounding in the sums, which duplicate bands would expose.
-        return mixed * (diagonal if self.diagonal else 1 + 1e-5 * diagonal) + self.floor(pooled)
+    def mixture(self, moments: Moments, owners: np.ndarray, tails: float = 0.0) -> Mixture:
+        """The M-step, for components of these classes."""
+        pooled, counts = moments.pooled_covariance, moments.counts + 1e-9
+        imagined = self.pixels * len(pooled)
+        pull = (self.share + (1 - self.share) * imagined / (imagined + counts))[:, None, None]
+        covariances = self.settled((1 - pull) * moments.covariances + pull * pooled) + self.floor(pooled)
+        return Mixture(owners, counts / np.bincount(owners, counts)[owners], moments.means, covariances, tails)
+
+    def settled(self, covariances: np.ndarray) -> np.ndarray:
+        """Diagonal if asked, and free of the negative variances that float32's rounding leaves in a flat class."""
+        if self.diagonal:
+            return (covariances * np.eye(covariances.shape[-1])).clip(0)
+        variances, axes = np.linalg.eigh(covariances)
+        return (axes * np.maximum(variances, 1e-7 * abs(variances).max(-1, keepdims=True))[..., None, :]) @ axes.mT
 
 
 def _outer(vectors: np.ndarray) -> np.ndarray:

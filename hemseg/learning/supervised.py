@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from hemseg.errors import HemsegError
 from hemseg.learning.calibrating import TYPICAL
 from hemseg.learning.model import Model
+from hemseg.learning.precomputed import check_band_order
 from hemseg.learning.recipes import Kitchen, Recipe
 from hemseg.learning.scaling import WHITE, project
 from hemseg.learning.settings import Settings
@@ -18,7 +18,7 @@ from hemseg.learning.trials import Trials
 from hemseg.progress import track
 
 #: Where the search starts on a textured scene. Few regions cannot move it, so it must be good as it stands.
-TEXTURED = Recipe(logs=True, components=3, tails=5.0, shrinkage=0.1, ridge=5.0, trust=0.5, prior_power=0.6, levels=2)
+TEXTURED = Recipe(logs=True, components=3, tails=5.0, shrinkage=0.1, ridge=15.0, trust=0.7, prior_power=0.6, levels=2)
 #: The same under white noise, where context counts a class prior at every pixel, and local means count noise twice.
 SPECKLED = replace(TEXTURED, shrinkage=0.0, ridge=0.0, trust=0.0, prior_power=0.0, levels=1)
 #: A change must gain this many standard errors, and this much accuracy.
@@ -30,8 +30,8 @@ Change = dict[str, Any]
 
 def fit_supervised(training: Training, settings: Settings) -> Model:
     kitchen = Kitchen(training, settings)
-    if settings.classifier == "precomputed" and (bands := training.rows.values.shape[1]) != len(training.legend):
-        raise HemsegError(f"there are {bands} probability bands, but the samples have {len(training.legend)} classes")
+    if settings.classifier == "precomputed":
+        check_band_order(training)
     recipe, changes, record = plan(kitchen)
     calibration = None
     if not settings.paper:
@@ -49,7 +49,7 @@ def fit_supervised(training: Training, settings: Settings) -> Model:
         leaves=kitchen.leaves(recipe),
         prior=prior,
         means=moments.means,
-        covariances=moments.covariances * (np.eye(moments.means.shape[1]) if settings.diagonal else 1),
+        covariances=moments.covariances,
         supervised=True,
         calibration=calibration,
         record=record,
@@ -74,8 +74,8 @@ def plan(kitchen: Kitchen) -> tuple[Recipe, list[Change], dict[str, Any]]:
         record["departure_from_gaussian"] = departure = _departure_from_gaussian(kitchen)
         if departure < _GAUSSIAN_NATS:
             return Recipe(), levels, record
-    densities: list[Change] = [{"shrinkage": 0.6}, {"ridge": 50.0}, {"components": 1}]
-    trusts = [{"trust": trust} for trust in (0.0, 0.5, 1.0)]
+    densities: list[Change] = [{"shrinkage": 0.6}, {"ridge": 150.0}, {"components": 1}]
+    trusts = [{"trust": trust} for trust in (0.0, 0.7, 1.0)]
     return SPECKLED if rough > WHITE else TEXTURED, [*powers, *trusts, *densities, *levels, asdict(Recipe())], record
 
 

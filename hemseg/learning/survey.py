@@ -8,7 +8,9 @@ import numpy as np
 
 from hemseg.errors import HemsegError
 from hemseg.learning.em import Batch
+from hemseg.learning.scaling import sample_runs
 from hemseg.learning.settings import EM_PIXELS
+from hemseg.learning.wild import Bounds
 from hemseg.likelihoods.features import Features, Pixels
 from hemseg.tiling.execution import map_threads, map_tiles
 from hemseg.tiling.grid import Grid, Window
@@ -56,7 +58,7 @@ def read_stacks(scene: Scene, windows: Sequence[Window], description: str | None
     return list(map_tiles(partial(read_stack, scene), groups, description))
 
 
-def spread(grid: Grid, pixels: int, count: int = _WINDOWS) -> list[Window]:
+def lattice(grid: Grid, pixels: int, count: int = _WINDOWS) -> list[Window]:
     """About `count` windows on a lattice, with about `pixels` in all; the whole grid if it is no larger."""
     if grid.height * grid.width <= pixels:
         return grid.tiles(256)
@@ -80,13 +82,11 @@ def _starts(length: int, size: int, count: int) -> list[int]:
 def survey(scene: Scene, pixels: int, count: int = _WINDOWS) -> list[Stack]:
     """About `pixels` of the scene, the same whatever its tiles or chunks. Each stack has a valid pixel."""
     pixels = min(pixels, _MAX_VALUES // len(scene.bands))
-    stacks = read_stacks(scene, spread(scene.grid, pixels, count), "Surveying")
+    stacks = read_stacks(scene, lattice(scene.grid, pixels, count), "Surveying")
     found = sum(int(np.isfinite(stack.values[0]).sum()) for stack in stacks)
     if found < pixels // 20 and scene.grid.height * scene.grid.width > pixels:
         stacks = _search(scene, pixels)
-    if not (stacks := [stack for stack in stacks if np.isfinite(stack.values[0]).any()]):
-        raise HemsegError(f"every pixel of {scene.name} is nodata; check its nodata value and any mask")
-    return stacks
+    return [stack for stack in stacks if np.isfinite(stack.values[0]).any()]
 
 
 def _search(scene: Scene, pixels: int) -> list[Stack]:
@@ -102,11 +102,17 @@ def _windows_with_data(scene: Scene, tile: Window) -> list[Window]:
     return [window for window in scene.grid.tiles(64, touching=tile) if valid[window.within(tile)].any()]
 
 
-def survey_scenes(scenes: Sequence[Scene], pixels: int | None) -> list[Stack]:
-    """One survey of `pixels`, shared among scenes by their size. None asks for the usual number."""
+def survey_scenes(scenes: Sequence[Scene], pixels: int | None) -> tuple[list[Stack], Bounds]:
+    """One survey of `pixels`, or the usual number, shared among scenes by their size, with wild pixels blanked."""
     sizes = np.array([scene.grid.height * scene.grid.width for scene in scenes], float)
     shares = np.maximum((pixels or EM_PIXELS) * sizes / sizes.sum(), 1024)
-    return [stack for scene, share in zip(scenes, shares, strict=True) for stack in survey(scene, int(share))]
+    stacks = []
+    for scene, share in zip(scenes, shares, strict=True):
+        if not (found := survey(scene, int(share))):
+            raise HemsegError(f"every pixel of {scene.name} is nodata; check its nodata value and any mask")
+        stacks += found
+    bounds = Bounds.of(sample_runs([stack.values for stack in stacks])[0])
+    return [stack._replace(values=bounds.blank(stack.values)) for stack in stacks], bounds
 
 
 def survey_batches(stacks: Sequence[Stack], features: Features) -> list[Batch]:

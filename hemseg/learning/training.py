@@ -12,9 +12,11 @@ from hemseg.errors import HemsegError
 from hemseg.inference.windows import RADIUS, local_means
 from hemseg.lanes import padded
 from hemseg.learning.survey import Stack, read_stacks
+from hemseg.learning.wild import Bounds
 from hemseg.legend import Legend
 from hemseg.samples.base import UNLABELLED, Samples
 from hemseg.samples.folds import deal_folds
+from hemseg.samples.joining import joint_legend
 from hemseg.tiling.execution import map_tiles
 from hemseg.tiling.grid import Window
 from hemseg.tiling.scene import Scene
@@ -51,7 +53,7 @@ class Patch(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Training:
-    """`totals` counts each class's labelled pixels, of which `rows` is a sample. A *unit* is held out whole."""
+    """`totals` counts each class's labelled pixels with data, and `rows` samples them. A unit is held out whole."""
 
     legend: Legend
     totals: np.ndarray
@@ -62,16 +64,20 @@ class Training:
 
 
 def gather(scenes: Sequence[Scene], samples: Sequence[Samples], seed: int) -> Training:
-    legend = _joint_legend(samples)
-    lookups = [np.searchsorted(legend.codes, each.legend.codes) for each in samples]
+    legend, lookups = joint_legend(samples)
     quota = min(_PIXELS_PER_CLASS, _MAX_VALUES // (len(legend) * len(scenes[0].bands))) / len(scenes)
     totals, parts = np.zeros(len(legend)), []
     for scene, labels, lookup in zip(scenes, samples, lookups, strict=True):
-        totals[lookup] += sum(labels.counts.values())
-        rows = _read_rows(scene, labels, quota, seed)
+        rows, counts = _valid_rows(scene, labels, quota, seed)
+        totals[lookup] += counts
         parts.append(rows._replace(classes=lookup[rows.classes]))
     rows, source = _joined(parts), np.repeat(np.arange(len(parts)), [len(part.classes) for part in parts])
     present = _present_classes(legend, rows.classes, samples[0].name)
+    thinned = rows.values[:: 1 + len(source) // 20_000]
+    bounds = Bounds.of(thinned, np.array([np.median(rows.values[rows.classes == k][:999], axis=0) for k in present]))
+    tame = ~bounds.exclude(rows.values)
+    rows, source = Rows(*(column[tame] for column in rows)), source[tame]
+    rows = rows._replace(around=np.where(bounds.exclude(rows.around)[:, None], rows.values, rows.around))
     rows = rows._replace(classes=np.searchsorted(present, rows.classes))
     units, folds = _deal(rows, source, seed)
     budget = int(np.clip(min(1500 // len(present), 12_000 // len(scenes[0].bands)), 6, _MAX_CORES))
@@ -80,22 +86,9 @@ def gather(scenes: Sequence[Scene], samples: Sequence[Samples], seed: int) -> Tr
         for index, scene in enumerate(scenes)
         for patch in _patches(scene, rows, np.flatnonzero(source == index), -(-budget // len(scenes)), seed)
     ]
+    for patch in patches:
+        bounds.blank(patch.stack.values)
     return Training(legend.subset(present.tolist()), totals[present], rows, units, folds, patches)
-
-
-def _joint_legend(samples: Sequence[Samples]) -> Legend:
-    names: dict[int, str] = {}
-    colours: dict[int, str] = {}
-    for each in samples:
-        for code, name, colour in zip(each.legend.codes, each.legend.names, each.legend.colours, strict=True):
-            if names.setdefault(code, name) != name:
-                raise HemsegError(
-                    f"code {code} is {name!r} in {each.name} but {names[code]!r} in earlier samples; "
-                    "give all scenes one file of samples, or the same codes"
-                )
-            if colour not in colours.values():
-                colours.setdefault(code, colour)
-    return samples[0].legend if len(samples) == 1 else Legend.of(names, names, colours)
 
 
 def _present_classes(legend: Legend, classes: np.ndarray, name: str) -> np.ndarray:
@@ -112,8 +105,20 @@ def _joined(parts: Sequence[Rows]) -> Rows:
     return Rows(*(np.concatenate(column) for column in zip(*parts, strict=True)))
 
 
-def _read_rows(scene: Scene, samples: Samples, quota: float, seed: int) -> Rows:
-    """About `quota` pixels of each class, from as few cells as give them, but enough to span the scene."""
+def _valid_rows(scene: Scene, samples: Samples, quota: float, seed: int) -> tuple[Rows, np.ndarray]:
+    """A sample of the labelled pixels that have data, and an estimate of how many each class has."""
+    totals, quotas = samples.totals, np.full(len(samples.legend), quota)
+    rows, shares = _read_rows(scene, samples, quotas, seed)
+    if ((shares < 0.25) & (totals > quota)).any():  # a class lies mostly under cloud, so draw more of it
+        rows, shares = _read_rows(scene, samples, quotas / shares.clip(0.02), seed)
+    return rows, totals * shares
+
+
+def _read_rows(scene: Scene, samples: Samples, quota: np.ndarray, seed: int) -> tuple[Rows, np.ndarray]:
+    """Draw about `quota` pixels of each class, from as few cells as give them, but enough to span the scene.
+
+    Gives those that have data, and by class the share that do.
+    """
     cells, held = list(samples.counts), np.zeros(len(samples.legend))
     chosen: list[Window] = []
     for index in np.random.default_rng(seed).permutation(len(cells)):
@@ -122,12 +127,15 @@ def _read_rows(scene: Scene, samples: Samples, quota: float, seed: int) -> Rows:
             chosen.append(cells[index])
             held += counts
     chances = quota / np.maximum(held, 1)
-    parts = map_tiles(partial(_read_cell, scene, samples, chances, seed), sorted(chosen), "Reading samples")
+    parts = list(map_tiles(partial(_read_cell, scene, samples, chances, seed), sorted(chosen), "Reading samples"))
     nothing = Rows(*[np.empty((0, len(scene.bands)), np.float32)] * 2, *[np.empty(0, np.int64)] * 4)
-    return _joined([nothing, *(piece for part in parts for piece in part)])
+    rows = _joined([nothing, *(piece for pieces, _ in parts for piece in pieces)])
+    return rows, np.bincount(rows.classes, minlength=len(held)) / np.maximum(sum(drawn for _, drawn in parts), 1)
 
 
-def _read_cell(scene: Scene, samples: Samples, chances: np.ndarray, seed: int, cell: Window) -> list[Rows]:
+def _read_cell(
+    scene: Scene, samples: Samples, chances: np.ndarray, seed: int, cell: Window
+) -> tuple[list[Rows], np.ndarray]:
     labels, regions = samples.read(cell), samples.regions(cell)
     y, x = np.nonzero(labels != UNLABELLED)
     picked = np.random.default_rng([seed, cell.top, cell.left]).random(len(y)) < chances[labels[y, x]]
@@ -139,7 +147,7 @@ def _read_cell(scene: Scene, samples: Samples, chances: np.ndarray, seed: int, c
         values, around = _read_pixels(scene, *places)
         columns_of_rows = values, around, labels[rows, columns].astype(np.int64), regions[rows, columns], *places
         pieces.append(Rows(*(column[np.isfinite(values[:, 0])] for column in columns_of_rows)))
-    return pieces
+    return pieces, np.bincount(labels[y, x], minlength=len(chances))
 
 
 def _read_pixels(scene: Scene, y: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -185,7 +193,7 @@ def _patches(scene: Scene, rows: Rows, members: np.ndarray, budget: int, seed: i
     across = -(-scene.grid.width // _CORE)
     cores = rows.y[members] // _CORE * across + rows.x[members] // _CORE
     rng, classes = np.random.default_rng(seed), rows.classes[members]
-    by_class = [rng.permutation(np.unique(cores[classes == k])) for k in np.unique(classes)]
+    by_class = [rng.permutation(np.unique(cores[classes == k])) for k in rng.permutation(np.unique(classes))]
     wanted = [*(core for rank in range(3) for some in by_class for core in some[rank : rank + 1])]
     chosen = sorted(list(dict.fromkeys([*wanted, *rng.permutation(np.unique(cores))]))[:budget])
     corners = [(int(core) // across * _CORE, int(core) % across * _CORE) for core in chosen]

@@ -35,7 +35,7 @@ class _Remembered:
 
 
 class Trials:
-    """Each patch is inferred once for each fold that has pixels in it, by a model that has not seen that fold."""
+    """Each patch is inferred once for each fold that has pixels in it, by a model fitted without that fold."""
 
     def __init__(self, kitchen: Kitchen) -> None:
         self.kitchen, training = kitchen, kitchen.training
@@ -86,8 +86,8 @@ class Trials:
     def gain(self, hits: np.ndarray, over: np.ndarray) -> tuple[float, float]:
         """The gain in accuracy, and its standard error with units as the independent observations."""
         gains = np.bincount(self.units, self.weights * (hits.astype(float) - over))
-        spread = gains - gains.sum() * np.bincount(self.units, self.weights)
-        return float(gains.sum()), float(np.sqrt(spread @ spread * len(self) / max(len(self) - 1, 1)))
+        residuals = gains - gains.sum() * np.bincount(self.units, self.weights)
+        return float(gains.sum()), float(np.sqrt(residuals @ residuals * len(self) / max(len(self) - 1, 1)))
 
     def calibration(self, recipe: Recipe) -> np.ndarray:
         values = self._read(recipe, lambda *arrays: list(cues(*arrays)))

@@ -21,7 +21,7 @@ from hemseg.legend import Legend
 from hemseg.likelihoods.features import Features
 from hemseg.tiling.scene import Scene
 
-Rows = list[dict[str, Any]]
+Table = list[dict[str, Any]]
 
 MAX_AUTOMATIC_CLASSES = 16
 _SPARE_CLUSTERS = 8
@@ -33,7 +33,7 @@ _WORTH = {"white": 0.005, "textured": 0.04}
 
 def fit_unsupervised(scenes: Sequence[Scene], n_classes: int | None, settings: Settings) -> Model:
     """With `n_classes` None, the number is chosen too."""
-    stacks = survey_scenes(scenes, settings.em_pixels)
+    stacks, bounds = survey_scenes(scenes, settings.em_pixels)
     runs = sample_runs([stack.values for stack in stacks])
     distinct = _count_distinct(runs[0], stacks, n_classes or MAX_AUTOMATIC_CLASSES)
     if distinct < (n_classes or 2):
@@ -52,14 +52,14 @@ def fit_unsupervised(scenes: Sequence[Scene], n_classes: int | None, settings: S
     state = path[0]
     if n_classes is None:
         state, record["classes"] = _choose_classes(path, batches, _WORTH[noise])
-    separation = state.moments.separation if noise == "white" else np.inf
+    separation = state.moments.separation if noise == "white" and not settings.paper else np.inf
     priors = [settings.prior(levels, separation) for levels in settings.level_choices or [0]]
     prior = priors[0]
     if len(priors) > 1:
         prior, record["levels"] = _choose_levels(state, priors, batches)
     state = em.run(replace(state, prior=prior), in_memory(batches), "Fitting by EM")
     if settings.em_pixels is None:
-        everywhere = over_every_tile(scenes, features, len(state.moments), state.prior)
+        everywhere = over_every_tile(scenes, bounds, state)
         state = em.run(state, everywhere, "Fitting by EM over every tile")
     return _model(em, state, batches, record)
 
@@ -88,7 +88,7 @@ def _descend(em: Em, features: Features, batches: Sequence[Batch], most: int, le
         moments = merge_closest(state.moments, em.shrinkage, count - max(1, (count - most + 1) // 2))
 
 
-def _choose_classes(path: Sequence[State], batches: Sequence[Batch], worth: float) -> tuple[State, Rows]:
+def _choose_classes(path: Sequence[State], batches: Sequence[Batch], worth: float) -> tuple[State, Table]:
     """Each class must pay for its parameters (BIC), and add a real share of what all classes explain."""
     pixels, count = sum(int(batch.counted.sum()) for batch in batches), len(path[0].leaves.features)
     sizes = np.array([len(state.moments) for state in path])
@@ -100,7 +100,7 @@ def _choose_classes(path: Sequence[State], batches: Sequence[Batch], worth: floa
     return path[scores[:-1].argmax()], [{"classes": k, "gain": gain, "score": score} for k, gain, score in rows][-2::-1]
 
 
-def _choose_levels(state: State, priors: Sequence[Prior], batches: Sequence[Batch]) -> tuple[Prior, Rows]:
+def _choose_levels(state: State, priors: Sequence[Prior], batches: Sequence[Batch]) -> tuple[Prior, Table]:
     """The first prior, unless another clearly predicts hidden pixels better."""
     hits = hidden_pixel_scores(state.leaves, priors, batches[:: 1 + len(batches) // 8])
     count = max(hits.shape[1], 1)
@@ -121,7 +121,7 @@ def _model(em: Em, state: State, batches: Sequence[Batch], record: dict[str, Any
         leaves=em.start(state.leaves.features, state.moments[order], state.prior).leaves,
         prior=state.prior,
         means=means[order],
-        covariances=covariances[order] * (np.eye(means.shape[1]) if em.shrinkage.diagonal else 1),
+        covariances=covariances[order],
         supervised=False,
         converged=state.converged,
         history=state.history,

@@ -23,7 +23,7 @@ def _add_table(scores: np.ndarray, pixels: Pixels, chances: np.ndarray, weight: 
 
 
 def with_contrasts(features: np.ndarray) -> np.ndarray:
-    """A table of features, then each one less the one before. Of logs these are band ratios, which trees cannot form."""
+    """The features, then each less the one before. Of logs these are band ratios, which trees cannot form."""
     return np.hstack([features, np.diff(features)])
 
 
@@ -74,7 +74,10 @@ class Forest:
 
     def add_scores(self, scores: np.ndarray, pixels: Pixels, weight: float) -> None:
         _add_table(
-            scores, pixels, self.predict(with_contrasts(pixels.feature_table) if self.on_features else pixels.band_table), weight
+            scores,
+            pixels,
+            self.predict(with_contrasts(pixels.feature_table) if self.on_features else pixels.band_table),
+            weight,
         )
 
 

@@ -26,11 +26,6 @@ class Mixture:
     covariances: np.ndarray
     tails: float = 0.0
 
-    @classmethod
-    def gaussians(cls, means: np.ndarray, covariances: np.ndarray) -> "Mixture":
-        """One Gaussian for each class."""
-        return cls(np.arange(len(means)), np.ones(len(means)), means, covariances)
-
     @property
     def n_classes(self) -> int:
         return int(self.owners[-1]) + 1

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 _SCENE = "{scene}"
 _REPORT_FOLDS = 5
-_LAYERS = {"output": "label", "probabilities": "probability", "entropy": "entropy", "outliers": "outlier"}
+_OUTPUT_LAYERS = {"output": "label", "probabilities": "probability", "entropy": "entropy", "outliers": "outlier"}
 _PARAMETERS = {"classes": "n_classes", "seed": "random_state"}
 #: The options that shape a fit, and of those the ones that also apply to adapting a saved model.
 _EM_OPTIONS = ("learn_prior", "em_pixels", "max_iter")
@@ -92,9 +92,10 @@ def classify(request: Request) -> Outcome:
     groups = [[path] for path in request.scenes] if request.each else [list(request.scenes)]
     saved = Segmenter.load(request.model) if request.model else None
     screen = (saved or request).classifier != "precomputed"
-    scenes = [open_files(paths, request.reading, screen) for paths in groups]
+    scenes = [open_files(paths, _reading_for(paths[0], request), screen) for paths in groups]
     rasters = [
-        {_LAYERS[name]: _for(paths[0], path) for name, path in request.given(*_LAYERS).items()} for paths in groups
+        {_OUTPUT_LAYERS[name]: _for(paths[0], path) for name, path in request.given(*_OUTPUT_LAYERS).items()}
+        for paths in groups
     ]
     written = [path for layers in rasters for path in layers.values()]
     check_formats(written)
@@ -138,8 +139,10 @@ def _check_options(request: Request) -> None:
     if request.each:
         refuse(["holdout", "cv", "report"], "does not go with --each; score each map with `hemseg assess`")
         refuse(["adapt"], "does not go with --each; adapt to one scene at a time")
-        plain = [name for name, path in request.given(*_LAYERS).items() if _SCENE not in str(path)]
+        plain = [name for name, path in request.given(*_OUTPUT_LAYERS).items() if _SCENE not in str(path)]
         refuse(plain, f"needs {_SCENE} in its name with --each, as in {_SCENE}_map.tif")
+    shared = [name for name, path in request.given("save_model", "report").items() if _SCENE in str(path)]
+    refuse(shared, f"is one file for the whole run, so its name takes no {_SCENE}")
     if request.report:
         from hemseg.pipeline.report import check_report_names
 
@@ -148,6 +151,13 @@ def _check_options(request: Request) -> None:
 
 def _for(scene: Path, pattern: Path) -> Path:
     return Path(str(pattern).replace(_SCENE, Path(scene).stem))
+
+
+def _reading_for(scene: Path, request: Request) -> ReadOptions:
+    mask = request.reading.mask
+    return (
+        request.reading if mask is None else replace(request.reading, mask=str(mask).replace(_SCENE, Path(scene).stem))
+    )
 
 
 def _open_training(
@@ -195,13 +205,18 @@ def _fit(
     if not labelled:
         return fit(scenes, None), None
     if not request.is_scored:
-        return fit(*zip(*labelled, strict=True)), None
+        taught, labels = zip(*labelled, strict=True)
+        segmenter = fit(taught, labels)
+        for other in scenes:
+            if other not in taught:
+                segmenter.check(other)
+        return segmenter, None
     from hemseg.pipeline.validation import validate
     from hemseg.samples.splits import cross_validation, holdout
 
     scene, samples = labelled[0]
     if request.holdout is None:
-        splits = cross_validation(samples, request.cv or _REPORT_FOLDS, request.seed)
+        splits = cross_validation(samples, _REPORT_FOLDS if request.cv is None else request.cv, request.seed)
     else:
         splits = [holdout(samples, request.holdout, request.seed)]
         samples = splits[0].train  # the map that is delivered is the one that is tested
@@ -224,7 +239,7 @@ def _report(request: Request, scene: Scene, segmenter: Segmenter, validation: "V
     options = request.given(*(each.name for each in fields(request) if each.name not in ("reading", "overwrite")))
     options |= {name: value for name, value in vars(request.reading).items() if value is not None}
     settings = {name: _without_folders(value) for name, value in options.items()}
-    report = classification_report(request.output, scene, segmenter, validation, settings)
+    report = classification_report(_for(request.scenes[0], request.output), scene, segmenter, validation, settings)
     if request.report:
         report.save(request.report)
     return report

@@ -59,9 +59,7 @@ def validate(splits: Sequence[Split], fit: Callable[[Samples], "Segmenter"], sce
     for split in splits[:2]:  # between them, two folds train on every sample
         _sketch_training(split.train, counts)
     for fold, split in enumerate(splits, start=1):
-        log.info(
-            "Fitting without the test regions of %s", f"fold {fold} of {len(splits)}" if splits[1:] else "the split"
-        )
+        log.info("Testing on %s", f"fold {fold} of {len(splits)}" if splits[1:] else "the held-out regions")
         segmenter = fit(split.train)
         layers = ("label", "probability") if segmenter.supervised_ else ("label",)
         jobs = segmenter.job(scene, layers=layers), segmenter.job(scene, layers=("label",), context=False)

@@ -188,3 +188,30 @@ def test_start_up_leaves_slow_imports_out(arguments, unwanted):
     imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
     assert "click" in imported
     assert not imported & set(unwanted.split())
+
+
+def points(path, names):
+    """Text labels for the classes that have a name, at every 40th labelled pixel."""
+    rows = [(y, x) for y, x in np.argwhere(plots(TRUTH))[::40] if names[TRUTH[y, x] - 1]]
+    lines = (f"{500_005 + 10 * x},{5_399_995 - 10 * y},{names[TRUTH[y, x] - 1]}\n" for y, x in rows)
+    path.write_text("x,y,class\n" + "".join(lines))
+
+
+def test_scenes_with_their_own_text_labels_and_masks_share_classes_by_name(tmp_path):
+    write_raster("east.tif", observe(TRUTH, seed=1), ("B2", "B3", "B8A"))
+    for name, classes, cloud in (("scene", ("a", "b", "", ""), 3), ("east", ("", "B", "c", "d"), 9)):
+        points(tmp_path / f"{name}.csv", classes)
+        write_raster(f"{name}_cloud.tif", (np.indices(TRUTH.shape)[0] == cloud).astype("uint8"))
+    classify(
+        "scene.tif east.tif --each -o {scene}_map.tif --train {scene}.csv --crs EPSG:32630 --mask {scene}_cloud.tif"
+    )
+    labels = read_raster("east_map.tif")
+    assert np.flatnonzero((labels == 0).all(1)).tolist() == [9]
+    assert (labels != TRUTH).mean() < 0.05
+
+
+def test_probability_bands_are_matched_to_classes_by_name(tmp_path):
+    points(tmp_path / "p.csv", ("a", "b", "c", "d"))
+    write_raster("p.tif", np.eye(4, dtype="float32")[TRUTH - 1].transpose(2, 0, 1)[::-1], ("D", "C", "B", "A"))
+    classify("p.tif -o map.tif --classifier precomputed --train p.csv --crs EPSG:32630")
+    assert (read_raster("map.tif") != TRUTH).mean() < 0.01

@@ -54,7 +54,7 @@ def test_tiles_agree_with_the_whole_scene(make, noise, parameters):
     values[:, 100:300, 120:260] = np.nan  # one tile holds nothing
     segmenter = Segmenter(**parameters).fit(values, plots(TRUTH))
     whole = layers(segmenter, values)
-    for tile in (128, 500):
+    for tile in (101, 128, 500):
         differ = segmenter.set_params(tile=tile).segment(values).label.values != whole
         assert differ.sum() <= 3
 

@@ -59,15 +59,15 @@ def marginals_of(h, prior):
     ("shape", "levels"),
     [((3, 2, 2), 1), ((2, 4, 4), 2), ((2, 3, 3), 2), ((3, 1, 5), 3), ((3, 3, 2), 2), ((4, 1, 1), 0)],
 )
-@pytest.mark.parametrize("samples", [0, 20])
-def test_a_full_tree_is_exact(shape, levels, samples):
-    h, prior = chances(shape), Prior(levels, (1.3, 2.1), samples=samples)
+@pytest.mark.parametrize("draws", [0, 20])
+def test_a_full_tree_is_exact(shape, levels, draws):
+    h, prior = chances(shape), Prior(levels, (1.3, 2.1), draws=draws)
     np.testing.assert_allclose(marginals_of(h, prior), enumerate_model(h, prior)[0], atol=1e-5)
 
 
 @pytest.mark.parametrize(("shape", "levels"), [((2, 4, 4), 1), ((3, 3, 3), 0), ((2, 3, 4), 1), ((2, 1, 9), 2)])
 def test_gibbs_sampling_on_the_hybrid_matches_enumeration(shape, levels):
-    h, prior = chances(shape, 1, 1.0), Prior(levels, (1.5,), 0.9, samples=20_000)
+    h, prior = chances(shape, 1, 1.0), Prior(levels, (1.5,), 0.9, draws=20_000)
     exact = enumerate_model(h, prior)[0]
     assert abs(exact - enumerate_model(h, Prior(levels, (1.5,), 0.0))[0]).max() > 0.02  # so the coupling is tested
     chains = np.array([marginals_of(h, replace(prior, seed=seed)) for seed in range(20)])
@@ -96,9 +96,9 @@ def test_the_full_trees_likelihood_matches_enumeration():
 
 @seeded
 @given(shapes, st.integers(0, 7), st.sampled_from([0, 5]), st.sampled_from([0.0, 1.6, 500.0]))
-def test_marginals_are_probabilities_under_extreme_evidence(shape, levels, samples, coupling):
+def test_marginals_are_probabilities_under_extreme_evidence(shape, levels, draws, coupling):
     h = chances(shape, sharpness=60).clip(1e-18)
-    prior = Prior(levels, (10.0,), coupling, samples)
+    prior = Prior(levels, (10.0,), coupling, draws)
     found = from_planes(pixel_marginals(beliefs(h), mask(np.ones(shape[1:])), prior, shape[2]), shape[2])
     assert found.min() >= 0
     np.testing.assert_allclose(found.sum(0), 1, atol=1e-4)

@@ -215,3 +215,46 @@ def test_scikit_learn_can_clone_it():
 def test_bad_parameters_are_named(parameters, message):
     with pytest.raises(HemsegError, match=message):
         Segmenter(**parameters).fit(observe(TRUTH))
+
+
+@pytest.mark.parametrize(("value", "count", "bands"), [(-9999, 5, 3), (1000, 5, 3), (1e20, 60, 3), (1e20, 2, 30)])
+@pytest.mark.parametrize("supervised", [True, False])
+def test_stray_fill_values_do_not_spoil_a_fit(value, count, bands, supervised):
+    values = observe(TRUTH, bands=bands)
+    values.reshape(bands, -1)[:, np.flatnonzero(plots(TRUTH))[::37][:count]] = value
+    fitted = Segmenter().fit(values, plots(TRUTH)) if supervised else Segmenter(4).fit(values)
+    assert matched_error(TRUTH, layers(fitted, values)) < 0.03
+
+
+def test_labels_under_cloud_count_for_nothing():
+    values, mask = textured(TRUTH, 0.9), plots(TRUTH)
+    wide = np.pad(values, ((0, 0), (0, 0), (0, 2000)), constant_values=np.nan)
+    plain, clouded = (Segmenter().fit(wide, np.pad(mask, ((0, 0), (0, 2000)), constant_values=code)) for code in (0, 2))
+    assert (layers(plain, values) == layers(clouded, values)).mean() > 0.97
+
+
+def test_a_band_that_marks_one_of_many_classes_is_kept():
+    truth = (np.arange(64).reshape(8, 8) + 1).repeat(32, 0).repeat(32, 1)
+    values = np.stack([np.random.default_rng(0).normal(truth.clip(max=63), 0.1), truth == 64])
+    assert (layers(Segmenter().fit(values, truth), values) == truth).mean() > 0.999
+
+
+def test_adapting_does_not_learn_a_cloud():
+    values = textured(TRUTH, 0.3)
+    fitted = Segmenter().fit(values, plots(TRUTH))
+    values[:, 50:66, 50:66] = 2 * values.max()
+    assert layers(fitted.adapt(values), values, "outlier")[50:66, 50:66].all()
+
+
+def test_adapting_to_one_cover_type_of_the_same_scene_keeps_its_class():
+    values = textured(TRUTH, 0.3)
+    fitted = Segmenter().fit(values, plots(TRUTH))
+    for code in fitted.classes_:
+        part = textured(np.pad(np.full((40, 40), code), (0, 1), constant_values=4), 0.3, seed=1)[:, :40, :40]
+        assert (layers(fitted.adapt(part), part) == code).mean() > 0.95
+
+
+def test_probability_bands_in_the_wrong_order_are_refused():
+    chances = np.eye(4)[TRUTH - 1].transpose(2, 0, 1) + np.random.default_rng(0).random((4, *TRUTH.shape))
+    with pytest.raises(HemsegError, match="favour band"):
+        Segmenter(classifier="precomputed").fit(chances[[1, 0, 2, 3]], plots(TRUTH))
