@@ -64,9 +64,12 @@ class Job:
         return self.scene.grid.padded(window, self.halo, self.step)
 
     def windows(self) -> list[Window]:
-        """Every tile, lane by lane, so that the blocks that halos share are still cached however wide the scene."""
+        """Every tile, lane by lane, so that the blocks that halos share are still cached however wide the scene.
+
+        Within a row, consecutive tiles lie three apart, or one thread would wait for a block that another is decoding.
+        """
         lane = max(_LANE_WIDTH, self.scene.block_shape[1])
-        return sorted(self.scene.grid.tiles(self.tile), key=lambda window: window.left // lane)
+        return sorted(self.scene.grid.tiles(self.tile), key=lambda w: (w.left // lane, w.top, w.left // self.tile % 3))
 
     def compute(self, window: Window) -> Tile:
         """Every layer over `window`, which need not be one of `windows`."""
