@@ -53,7 +53,7 @@ class Statistics:
 def expect(leaves: Leaves, prior: Prior, learn_prior: bool, batch: Batch) -> Statistics:
     """The E-step of one batch: sums weighted by the marginals.
 
-    Trees with a fixed β put pixels on the wrong side of borders, which inflates variances, so the pixel sweeps come
+    Trees with a fixed β put pixels on the wrong side of borders, which inflates variances, so one pixel sweep comes
     first. A learned β allows for borders, and then the model's own marginals serve.
     """
     pixels, mixture = batch.pixels, leaves.mixture
@@ -63,7 +63,8 @@ def expect(leaves: Leaves, prior: Prior, learn_prior: bool, batch: Batch) -> Sta
         evidence[y, :, x] = np.eye(mixture.n_classes)[batch.held[y, x]]
     place = pixels.width, batch.top, batch.left
     posterior = infer(evidence, prior, *place)
-    marginals = posterior.marginals[0] if learn_prior else mend(posterior, pixels.valid, prior)
+    sweeps = 0 if learn_prior else min(prior.pixel_sweeps, 1)
+    marginals = mend(posterior, pixels.valid, replace(prior, pixel_sweeps=sweeps))
     shares = mixture.share_out(marginals, pixels.own)
     moments = Moments.of(pixels.own, shares, batch.counted, mixture.means)
     return Statistics(moments, PriorSums.of(posterior, prior, batch.counted, *place) if learn_prior else None)

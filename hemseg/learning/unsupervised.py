@@ -75,7 +75,7 @@ def _descend(em: Em, features: Features, batches: Sequence[Batch], most: int, le
     """Rough fits with `most` classes, then one fewer, down to `least`."""
     brief, prior = (
         replace(em, max_iter=3, tol=0.05, learn_prior=False),
-        Prior(levels=2, coarse_sweeps=4, pixel_sweeps=1, seed=seed),
+        Prior(levels=2, coarse_sweeps=4, seed=seed),
     )
     moments = first_clusters(batches, most + _SPARE_CLUSTERS, most, seed)
     while True:
