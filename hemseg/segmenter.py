@@ -141,7 +141,7 @@ class Segmenter:
         check_scene(self.model_, matched)
 
     def job(self, scene: Any, layers: Sequence[str] = _LAYERS, context: bool = True) -> Job:
-        """The tile-by-tile work behind `segment`. Without `context`, the Markov field is left out."""
+        """The tile-by-tile work behind `segment`. Without `context`, each pixel is classified alone."""
         matched = self._matched(scene)
         if self.tile is not None:
             _require("tile", self.tile, least=1)

@@ -1,4 +1,4 @@
-"""Means over square neighbourhoods."""
+"""Means and variances over square neighbourhoods."""
 
 import numpy as np
 
@@ -34,3 +34,19 @@ def local_means(planes: np.ndarray, valid: np.ndarray) -> np.ndarray:
                 else:
                     store(means, (y, plane, x), total * share)
     return means
+
+
+def local_variances(planes: np.ndarray, valid: np.ndarray, means: np.ndarray) -> np.ndarray:
+    """The variances that go with `local_means`. The planes must lie near 0, or their squares lose the digits."""
+    return _less_squares(local_means(planes * planes, valid), means)
+
+
+@kernel
+def _less_squares(totals: np.ndarray, means: np.ndarray) -> np.ndarray:
+    height, count, width = totals.shape
+    for y in range(height):
+        for plane in range(count):
+            for x in range(0, width, LANES):
+                mean = load(means, (y, plane, x))
+                store(totals, (y, plane, x), maximum(load(totals, (y, plane, x)) - mean * mean, 0))
+    return totals

@@ -95,9 +95,9 @@ class _Network(_Table):
     hidden: Array
     output: Array
 
-    def build(self, bands: int, features: int, classes: int) -> Classifier:
-        units = self.hidden.size // (2 * features + 1)
-        _require_shapes(self, hidden=(units, 2 * features + 1), output=(classes, units + 1))
+    def build(self, bands: int, inputs: int, classes: int) -> Classifier:
+        units = self.hidden.size // (inputs + 1)
+        _require_shapes(self, hidden=(units, inputs + 1), output=(classes, units + 1))
         return Network(self.hidden, self.output)
 
 
@@ -121,17 +121,16 @@ class _Forest(_Table):
         packed = {name: _pack(getattr(forest, name).astype(kind).tobytes()) for name, kind in cls.types().items()}
         return cls.model_validate(packed | {"on_features": forest.on_features})
 
-    def build(self, bands: int, features: int, classes: int) -> Classifier:
-        roots, inputs, thresholds, children, votes = (
+    def build(self, bands: int, inputs: int, classes: int) -> Classifier:
+        roots, tested, thresholds, children, votes = (
             np.frombuffer(_unpack(getattr(self, name)), kind).copy() for name, kind in self.types().items()
         )
-        nodes = np.arange(len(inputs))
+        nodes = np.arange(len(tested))
         children, votes = children.reshape(len(nodes), 2), votes.reshape(-1, classes)
-        forest = Forest(roots, inputs, thresholds.reshape(len(nodes)), children, votes, self.on_features)
+        forest = Forest(roots, tested, thresholds.reshape(len(nodes)), children, votes, self.on_features)
         onward = np.where(forest.leaves, children[:, 1] == nodes, children.min(1) > nodes)  # so every walk ends
-        inside = max(roots.max(), children.max()) < len(nodes) and inputs.max() < (
-            4 * features - 1 if self.on_features else bands
-        )
+        columns = 2 * inputs - 1 if self.on_features else bands
+        inside = max(roots.max(), children.max()) < len(nodes) and tested.max() < columns
         if not (onward.all() and inside and len(votes) == forest.leaves.sum() and ((votes >= 0) & (votes <= 1)).all()):
             raise ValueError("the forest's nodes do not form trees")
         return forest
@@ -154,7 +153,7 @@ class _Estimator(_Table):
             )
         return cls(archive=_pack(archive))
 
-    def build(self, bands: int, features: int, classes: int) -> Classifier:
+    def build(self, bands: int, inputs: int, classes: int) -> Classifier:
         skops = import_extra("skops.io", "skops")
         try:
             fitted = skops.loads(_unpack(self.archive))
@@ -169,7 +168,7 @@ class _Estimator(_Table):
 class _Precomputed(_Table):
     kind: Literal["precomputed"] = "precomputed"
 
-    def build(self, bands: int, features: int, classes: int) -> Classifier:
+    def build(self, bands: int, inputs: int, classes: int) -> Classifier:
         if bands != classes:
             raise ValueError("precomputed probabilities need one band for each class")
         return Precomputed()
@@ -193,6 +192,7 @@ class _File(_Table, _Header):
     mixture: _Mixture
     offsets: Array
     trust: float = Field(ge=0, le=1)
+    assumed: Array | None
     classifier: Annotated[_Network | _Forest | _Estimator | _Precomputed, Field(discriminator="kind")] | None
     calibration: Array | None
     reference: _Reference
@@ -204,7 +204,8 @@ class _File(_Table, _Header):
         legend = Legend(*(tuple(getattr(each, name) for each in self.classes) for name in ("code", "name", "colour")))
         k, b = len(legend), len(self.bands)
         d, j = self.features.projection.size // b, len(self.mixture.owners)
-        _require_shapes(self, means=(k, b), covariances=(k, b, b), offsets=(k,), calibration=(len(CUE_FLOORS) + k,))
+        _require_shapes(self, means=(k, b), covariances=(k, b, b), offsets=(k,), assumed=(k,))
+        _require_shapes(self, calibration=(len(CUE_FLOORS) + k,))
         _require_shapes(self.features, centre=(b,), projection=(d, b), dark=(d,), knee=(d,))
         _require_shapes(self.mixture, weights=(j,), means=(j, d), covariances=(j, d, d))
         _require_shapes(self.reference, medians=(b,), spreads=(b,), ranges=(2, b))
@@ -214,10 +215,11 @@ class _File(_Table, _Header):
         if mixture.weights.min() <= 0 or (self.features.knee is not None and self.features.knee.min() <= 0):
             raise ValueError("weights and knees must be positive")
         np.linalg.cholesky(mixture.covariances)
-        classifier = self.classifier.build(b, d, k) if self.classifier else None
+        features = Features(**dict(self.features))
+        classifier = self.classifier.build(b, features.n_inputs, k) if self.classifier else None
         return Model(
             legend=legend,
-            leaves=Leaves(Features(**dict(self.features)), mixture, self.offsets, classifier, self.trust),
+            leaves=Leaves(features, mixture, self.offsets, classifier, self.trust, self.assumed),
             prior=Prior(**dict(self.prior)),
             reference=Reference(**dict(self.reference)),
             **{name: getattr(self, name) for name in _AS_THEY_ARE},
@@ -257,6 +259,7 @@ def save_model(model: Model, parameters: dict[str, Any], path: Path) -> None:
         "mixture": asdict(leaves.mixture) | {"owners": leaves.mixture.owners.tolist()},
         "offsets": leaves.offsets,
         "trust": leaves.trust,
+        "assumed": leaves.assumed,
         "classifier": _stored(leaves.classifier),
     }
     text = _File.model_validate(contents).model_dump_json(indent=1)

@@ -33,16 +33,19 @@ def _draw_chances(classes: np.ndarray, totals: np.ndarray) -> np.ndarray:
 
 
 def train_networks(
-    table: np.ndarray, classes: np.ndarray, totals: np.ndarray, subsets: Sequence[np.ndarray], seed: int
+    table: np.ndarray, own: int, classes: np.ndarray, totals: np.ndarray, subsets: Sequence[np.ndarray], seed: int
 ) -> list[Trained]:
-    """One network for each subset of the (pixel, input) rows. They train side by side, which shares the overhead."""
+    """One network for each subset of the (pixel, input) rows, whose first `own` inputs are the pixel's.
+
+    They train side by side, which shares the overhead.
+    """
     rng = np.random.default_rng(seed)
     mean, whiten = _whitening(table, _draw_chances(classes, totals))
     draws = [rng.choice(rows, (_STEPS, _BATCH), p=_draw_chances(classes[rows], totals)) for rows in subsets]
     hidden = rng.normal(size=(table.shape[1] + 1, _UNITS)) / np.sqrt(table.shape[1])
     hidden[-1] = rng.normal(0, 0.5, _UNITS)
     rows = np.stack(draws, 1)
-    batches = _batches(table, rows, mean, whiten)
+    batches = _batches(table, own, rows, mean, whiten)
     decay = 2e-4 + 4 / len(table)
     hiddens, outputs = _adam(batches, classes[rows], hidden, len(totals), decay)
     unfold = np.block([[whiten, np.zeros((len(whiten), 1))], [-mean @ whiten, 1]])
@@ -52,13 +55,15 @@ def train_networks(
     ]
 
 
-def _batches(table: np.ndarray, rows: np.ndarray, mean: np.ndarray, whiten: np.ndarray) -> Iterator[np.ndarray]:
-    """For each step, (network, batch, input + 1). Some pixels get another's local mean, as those of a stream have."""
-    half, centred = table.shape[1] // 2, (table - mean).astype(np.float32)
+def _batches(
+    table: np.ndarray, own: int, rows: np.ndarray, mean: np.ndarray, whiten: np.ndarray
+) -> Iterator[np.ndarray]:
+    """For each step, (network, batch, input + 1). Some pixels get another's surroundings, as those of a stream have."""
+    centred = (table - mean).astype(np.float32)
     whiten = np.c_[whiten, np.zeros(len(whiten))].astype(np.float32)
     for step in rows:
         batch = centred[step]
-        batch[:, :_STRAYS, half:] = batch[:, _BATCH - _STRAYS :, half:]
+        batch[:, :_STRAYS, own:] = batch[:, _BATCH - _STRAYS :, own:]
         inputs = batch @ whiten
         inputs[..., -1] = 1
         yield inputs

@@ -60,8 +60,9 @@ class Model:
     record: dict[str, Any] = field(default_factory=dict)
 
     def without_context(self) -> "Model":
-        """The same likelihoods, which may read 5×5 means, with no Markov field."""
-        return replace(self, prior=Prior(levels=0, coupling=0.0, coarse_sweeps=0, pixel_sweeps=0), calibration=None)
+        """Each pixel by its own values alone."""
+        alone = Prior(levels=0, coupling=0.0, coarse_sweeps=0, pixel_sweeps=0)
+        return replace(self, leaves=self.leaves.per_pixel(), prior=alone, calibration=None)
 
     def job(self, scene: Scene, layers: Sequence[str], tile: int | None = None) -> Job:
         """The work of giving these `LAYERS` for a scene whose bands are the model's."""
@@ -75,7 +76,7 @@ class Model:
             "entropy": Layer("entropy", "entropy of the class probabilities, in nats", precision=1e-4),
             "outlier": Layer("outlier", "pixels that fit no class", _OUTLIER_LEGEND),
         }
-        floats = 2 * len(self.bands) + 4 * len(self.leaves.features) + 6 * len(self.legend)
+        floats = 2 * len(self.bands) + 2 * self.leaves.features.n_inputs + 6 * len(self.legend)
         side = max(tile or tile_size(floats), self.prior.step)
         self._check_memory(scene, side, floats)
         kernel = partial(self._classify, tuple(layers))

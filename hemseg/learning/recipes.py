@@ -13,7 +13,7 @@ from hemseg.learning.settings import Settings
 from hemseg.learning.statistics import Shrinkage
 from hemseg.learning.training import NEVER_HELD_OUT, Training
 from hemseg.likelihoods.classifiers import Precomputed, with_contrasts
-from hemseg.likelihoods.features import Features, Pixels
+from hemseg.likelihoods.features import Around, Features, Pixels
 from hemseg.likelihoods.leaves import Leaves
 from hemseg.tiling.execution import map_threads
 
@@ -64,7 +64,7 @@ class Kitchen:
     def pixels(self, features: Features) -> Pixels:
         """The training table, as one row."""
         rows = self.training.rows
-        return Pixels(rows.values.T[:, None], features, rows.around.T[:, None])
+        return Pixels(rows.values.T[:, None], features, Around(rows.means.T[:, None], rows.variances.T[:, None]))
 
     def leaves(self, recipe: Recipe, held_out: int | None = None) -> Leaves:
         ridge = 1e-6 + recipe.ridge / len(self.training.folds)
@@ -75,8 +75,7 @@ class Kitchen:
         if not recipe.trust:
             return Leaves(self.features[recipe.logs], mixture, offsets)
         classifier, frequencies = self._classifiers[held_out]
-        offsets -= recipe.trust * np.log2(frequencies)
-        return Leaves(self.features[recipe.logs], mixture, offsets, classifier, recipe.trust)
+        return Leaves(self.features[recipe.logs], mixture, offsets, classifier, recipe.trust, np.log2(frequencies))
 
     def _split(self, recipe: Recipe) -> Components:
         key = recipe.logs, recipe.components
@@ -98,7 +97,8 @@ class Kitchen:
         table = self.pixels(self.features[True]).feature_table if choice in (None, "forest") else training.rows.values
         table = with_contrasts(table) if choice == "forest" else table
         if choice is None:
-            return dict(zip(held_out, train_networks(table, classes, totals, subsets, seed), strict=True))
+            networks = train_networks(table, len(self.features[True]), classes, totals, subsets, seed)
+            return dict(zip(held_out, networks, strict=True))
 
         def train(rows: np.ndarray) -> Trained:
             return train_estimator(choice, table[rows], classes[rows], training.legend.codes, totals, seed)

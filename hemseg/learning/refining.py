@@ -15,7 +15,6 @@ from hemseg.learning.settings import Settings
 from hemseg.learning.statistics import Moments, Shrinkage
 from hemseg.learning.summaries import band_moments
 from hemseg.learning.survey import survey_batches, survey_scenes
-from hemseg.likelihoods.network import Network
 from hemseg.samples.base import UNLABELLED, Samples
 from hemseg.samples.joining import joint_legend
 from hemseg.tiling.scene import Scene
@@ -43,7 +42,7 @@ def refine(model: Model, scenes: Sequence[Scene], samples: Sequence[Samples], se
 def adapt(model: Model, scene: Scene, settings: Settings) -> Model:
     """Match each band's median and spread to those of the fit if the scene `has_moved`, then run EM."""
     classifier = model.leaves.classifier
-    if classifier and not (isinstance(classifier, Network) or getattr(classifier, "on_features", False)):
+    if classifier and not classifier.on_features:
         raise HemsegError("a model whose classifier reads the raw bands cannot adapt; train it again on this scene")
     stacks, bounds = survey_scenes([scene], settings.em_pixels)
     table = glance(scene)

@@ -76,7 +76,9 @@ def plan(kitchen: Kitchen) -> tuple[Recipe, list[Change], dict[str, Any]]:
             return Recipe(), levels, record
     densities: list[Change] = [{"shrinkage": 0.6}, {"ridge": 150.0}, {"components": 1}]
     trusts = [{"trust": trust} for trust in (0.0, 0.7, 1.0)]
-    return SPECKLED if rough > WHITE else TEXTURED, [*powers, *trusts, *densities, *levels, asdict(Recipe())], record
+    changes = [*powers, *trusts, *densities, *levels, asdict(Recipe())]
+    # Speckle may lie over textured land, and no single change leads from one start to the other.
+    return (SPECKLED, [asdict(TEXTURED), *changes], record) if rough > WHITE else (TEXTURED, changes, record)
 
 
 def _departure_from_gaussian(kitchen: Kitchen) -> float:

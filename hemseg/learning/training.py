@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hemseg.errors import HemsegError
-from hemseg.inference.windows import RADIUS, local_means
+from hemseg.inference.windows import RADIUS, local_means, local_variances
 from hemseg.lanes import padded
 from hemseg.learning.survey import Stack, read_stacks
 from hemseg.learning.wild import Bounds
@@ -28,14 +28,16 @@ NEVER_HELD_OUT = -1
 _PIXELS_PER_CLASS = 20_000
 _MAX_VALUES = 16_000_000
 _MIN_CELLS = 24
+_SQUARABLE = 1e18
 _CORE, _HALO, _MAX_CORES = 32, 8, 96
 
 
 class Rows(NamedTuple):
-    """Labelled pixels: (pixel, band) values and 5×5 means, then each one's class index, region, row and column."""
+    """Labelled pixels: (pixel, band) values, 5×5 means and variances, then class index, region, row and column."""
 
     values: np.ndarray
-    around: np.ndarray
+    means: np.ndarray
+    variances: np.ndarray
     classes: np.ndarray
     regions: np.ndarray
     y: np.ndarray
@@ -77,7 +79,8 @@ def gather(scenes: Sequence[Scene], samples: Sequence[Samples], seed: int) -> Tr
     bounds = Bounds.of(thinned, np.array([np.median(rows.values[rows.classes == k][:999], axis=0) for k in present]))
     tame = ~bounds.exclude(rows.values)
     rows, source = Rows(*(column[tame] for column in rows)), source[tame]
-    rows = rows._replace(around=np.where(bounds.exclude(rows.around)[:, None], rows.values, rows.around))
+    beside_wild = bounds.exclude(rows.means)
+    rows.means[beside_wild], rows.variances[beside_wild] = rows.values[beside_wild], 0
     rows = rows._replace(classes=np.searchsorted(present, rows.classes))
     units, folds = _deal(rows, source, seed)
     budget = int(np.clip(min(1500 // len(present), 12_000 // len(scenes[0].bands)), 6, _MAX_CORES))
@@ -128,7 +131,7 @@ def _read_rows(scene: Scene, samples: Samples, quota: np.ndarray, seed: int) -> 
             held += counts
     chances = quota / np.maximum(held, 1)
     parts = list(map_tiles(partial(_read_cell, scene, samples, chances, seed), sorted(chosen), "Reading samples"))
-    nothing = Rows(*[np.empty((0, len(scene.bands)), np.float32)] * 2, *[np.empty(0, np.int64)] * 4)
+    nothing = Rows(*[np.empty((0, len(scene.bands)), np.float32)] * 3, *[np.empty(0, np.int64)] * 4)
     rows = _joined([nothing, *(piece for pieces, _ in parts for piece in pieces)])
     return rows, np.bincount(rows.classes, minlength=len(held)) / np.maximum(sum(drawn for _, drawn in parts), 1)
 
@@ -144,22 +147,26 @@ def _read_cell(
     for quarter in np.unique(quarters := y // 256 * 2 + x // 256):  # a whole cell of many bands is too large
         rows, columns = y[quarters == quarter], x[quarters == quarter]
         places = rows + cell.top, columns + cell.left
-        values, around = _read_pixels(scene, *places)
-        columns_of_rows = values, around, labels[rows, columns].astype(np.int64), regions[rows, columns], *places
+        values, *around = _read_pixels(scene, *places)
+        columns_of_rows = values, *around, labels[rows, columns].astype(np.int64), regions[rows, columns], *places
         pieces.append(Rows(*(column[np.isfinite(values[:, 0])] for column in columns_of_rows)))
     return pieces, np.bincount(labels[y, x], minlength=len(chances))
 
 
-def _read_pixels(scene: Scene, y: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """These pixels and their local means, each as (pixel, band)."""
+def _read_pixels(scene: Scene, y: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, ...]:
+    """These pixels, their local means and their local variances, each as (pixel, band)."""
     window = scene.grid.padded(Window(int(y.min()), int(x.min()), int(y.max()) + 1, int(x.max()) + 1), RADIUS)
     values = scene.read(window)
-    planes = np.full((window.shape[0], len(values), padded(window.shape[1])), np.nan, np.float32)
-    planes[:, :, : window.shape[1]] = values.transpose(1, 0, 2)
-    valid = np.isfinite(planes[:, 0])
-    np.copyto(planes, 0, where=~valid[:, None])
     y, x = y - window.top, x - window.left
-    return values[:, y, x].T, local_means(planes, valid.astype(np.float32))[y, :, x]
+    own = values[:, y, x].T
+    some = own[np.isfinite(own[:, 0])][:99]
+    centre = np.sort(some, axis=0)[len(some) // 2] if len(some) else np.zeros(len(values), np.float32)
+    planes = np.full((window.shape[0], len(values), padded(window.shape[1])), np.nan, np.float32)
+    np.subtract(values.transpose(1, 0, 2), centre[:, None], out=planes[:, :, : window.shape[1]])
+    valid = np.isfinite(planes[:, 0]).astype(np.float32)
+    np.copyto(planes, 0, where=valid[:, None] == 0)
+    means = local_means(planes.clip(-_SQUARABLE, _SQUARABLE, out=planes), valid)
+    return own, centre + means[y, :, x], local_variances(planes, valid, means)[y, :, x]
 
 
 def _deal(rows: Rows, source: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:

@@ -27,6 +27,10 @@ class _Remembered:
     classifier: Classifier
     scores: np.ndarray | None = None
 
+    @property
+    def on_features(self) -> bool:
+        return self.classifier.on_features
+
     def add_scores(self, scores: np.ndarray, pixels: Pixels, weight: float) -> None:
         if self.scores is None:
             self.scores = np.zeros_like(scores)

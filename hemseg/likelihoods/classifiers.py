@@ -86,6 +86,7 @@ class Estimator:
     """A fitted scikit-learn classifier of the raw bands, whose classes are the legend's."""
 
     fitted: Any
+    on_features = False
 
     def add_scores(self, scores: np.ndarray, pixels: Pixels, weight: float) -> None:
         if len(table := pixels.band_table):
@@ -95,6 +96,8 @@ class Estimator:
 @dataclass(frozen=True)
 class Precomputed:
     """The scene's bands are themselves class probabilities, on any one scale."""
+
+    on_features = False
 
     def add_scores(self, scores: np.ndarray, pixels: Pixels, weight: float) -> None:
         table = pixels.band_table

@@ -1,16 +1,19 @@
-"""What class models see of a pixel: standardised or reduced bands, their local means, and their logs."""
+"""What class models see of a pixel: standardised or reduced bands, their logs, their local means and texture."""
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from hemseg.compiled import f32, inlined, kernel
-from hemseg.inference.windows import local_means
+from hemseg.inference.windows import local_means, local_variances
 from hemseg.lanes import LANES, Lanes, affine, if_greater, load, log2, maximum, minimum, padded, store, two_dots
 
 #: Bands beyond this many standard deviations are clipped, so that squares stay finite.
 _LIMIT = 1e6
+#: Local standard deviations under this many knees count as smooth.
+_SMOOTH = 0.4
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +32,11 @@ class Features:
     def __len__(self) -> int:
         return len(self.projection)
 
+    @property
+    def n_inputs(self) -> int:
+        """How many planes `Pixels.inputs` holds."""
+        return len(self) * (2 if self.knee is None else 3)
+
     @cached_property
     def _packed(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         weights = affine(self.projection, np.zeros(len(self)))
@@ -46,11 +54,18 @@ class Features:
         return _compress(linear, self.dark.astype(np.float32), (1 / self.knee).astype(np.float32))
 
 
+class Around(NamedTuple):
+    """Each band's mean and variance over 5×5 pixels, as (band, y, x)."""
+
+    means: np.ndarray
+    variances: np.ndarray
+
+
 class Pixels:
     """One array of pixels, and each (y, feature, x) view of it that a class model asks for, computed once."""
 
-    def __init__(self, values: np.ndarray, features: Features, around: np.ndarray | None = None) -> None:
-        """`values` is (band, y, x). A table of scattered pixels brings its local means as `around`."""
+    def __init__(self, values: np.ndarray, features: Features, around: Around | None = None) -> None:
+        """`values` is (band, y, x). A table of scattered pixels brings what lies `around` them."""
         self.values, self.features, self._around = values, features, around
         self.linear, self.valid = features.project(values)
 
@@ -65,10 +80,25 @@ class Pixels:
         return self.features.compress(self.linear)
 
     @cached_property
+    def _means(self) -> np.ndarray:
+        return self.features.project(self._around.means)[0] if self._around else local_means(self.linear, self.valid)
+
+    @property
     def around(self) -> np.ndarray:
         """The features of their 5×5 means."""
-        means = local_means(self.linear, self.valid) if self._around is None else self.features.project(self._around)[0]
-        return self.features.compress(means)
+        return self.features.compress(self._means)
+
+    @cached_property
+    def inputs(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """What a classifier reads: `own`, `around`, and the log of each band's 5×5 spread, unless reduced."""
+        features = self.features
+        if features.knee is None:
+            return self.own, self.around, np.empty((len(self.valid), 0, self.valid.shape[1]), np.float32)
+        if self._around:
+            variances = Features(0 * features.centre, features.projection**2).project(self._around.variances)[0]
+        else:
+            variances = local_variances(self.linear, self.valid, self._means)
+        return self.own, self.around, _texture(variances, (_SMOOTH * features.knee).astype(np.float32) ** -2)
 
     def table(self, planes: np.ndarray) -> np.ndarray:
         """The valid pixels of (y, plane, x) `planes`, as (pixel, plane)."""
@@ -81,8 +111,8 @@ class Pixels:
 
     @property
     def feature_table(self) -> np.ndarray:
-        """The valid pixels' own features, then those of their local means."""
-        return np.hstack([self.table(self.own), self.table(self.around)])
+        """The valid pixels' `inputs`, as (pixel, input)."""
+        return np.hstack([self.table(planes) for planes in self.inputs])
 
 
 @kernel
@@ -126,3 +156,13 @@ def _compress(linear: np.ndarray, dark: np.ndarray, gain: np.ndarray) -> np.ndar
                 size = log2(f32(1) + maximum(above, 0 - above))
                 store(compressed, (y, feature, x), if_greater(above, 0, size, 0 - size))
     return compressed
+
+
+@kernel
+def _texture(variances: np.ndarray, gain: np.ndarray) -> np.ndarray:
+    height, count, width = variances.shape
+    for y in range(height):
+        for feature in range(count):
+            for x in range(0, width, LANES):
+                store(variances, (y, feature, x), 0.5 * log2(1 + gain[feature] * load(variances, (y, feature, x))))
+    return variances

@@ -12,7 +12,7 @@ from hemseg.inference.calibration import CUE_FLOORS, calibrate
 from hemseg.inference.decisions import add_logs, entropy, keep_modes, modes, softmax
 from hemseg.inference.hybrid import Prior, context_gain, infer, pixel_marginals
 from hemseg.inference.pixels import sweep_pixels
-from hemseg.inference.windows import local_means
+from hemseg.inference.windows import local_means, local_variances
 from tests.scenes import as_planes, from_planes
 
 seeded = settings(deadline=None, derandomize=True, max_examples=25)
@@ -120,12 +120,15 @@ def test_pixel_sweeps_follow_their_formula(shape, sweeps):
 
 @seeded
 @given(shapes)
-def test_local_means_skip_nodata(shape):
+def test_local_means_and_variances_skip_nodata(shape):
     values, valid = chances(shape), np.random.default_rng(1).random(shape[1:]) > 0.3
     box = np.ones((1, 5, 5))
-    sums, counts = (ndimage.correlate(each * 1.0, box, mode="constant") for each in (values * valid, valid[None]))
-    found = from_planes(local_means(as_planes(values), mask(valid)), shape[2])
-    np.testing.assert_allclose(found, sums / counts.clip(1), atol=1e-6)
+    counts, sums, squares = (ndimage.correlate(values**power * valid, box, mode="constant") for power in range(3))
+    means = local_means(as_planes(values), mask(valid))
+    variances = local_variances(as_planes(values), mask(valid), means)
+    expected = sums / counts.clip(1)
+    np.testing.assert_allclose(from_planes(means, shape[2]), expected, atol=1e-6)
+    np.testing.assert_allclose(from_planes(variances, shape[2]), squares / counts.clip(1) - expected**2, atol=1e-6)
 
 
 @seeded

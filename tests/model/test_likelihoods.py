@@ -51,10 +51,11 @@ def test_features_are_projected_and_compressed(bands, count, width):
 
 
 @pytest.mark.parametrize("classes", [2, 4, 7])
-def test_the_network_matches_numpy(classes):
+@pytest.mark.parametrize("logs", [(), (np.full(3, -2.0), np.ones(3))])
+def test_the_network_matches_numpy(classes, logs):
     rng = np.random.default_rng(0)
-    pixels = Pixels(rng.normal(size=(3, 6, 19)).astype("float32"), Features(np.zeros(3), np.eye(3)))
-    network = Network(rng.normal(size=(10, 7)), rng.normal(size=(classes, 11)))
+    pixels = Pixels(rng.normal(size=(3, 6, 19)).astype("float32"), Features(np.zeros(3), np.eye(3), *logs))
+    network = Network(rng.normal(size=(10, 10 if logs else 7)), rng.normal(size=(classes, 11)))
     scores = as_planes(np.ones((classes, 6, 19)))
     network.add_scores(scores, pixels, 0.5)
     hidden = np.maximum(pixels.feature_table @ network.hidden[:, :-1].T + network.hidden[:, -1], 0)

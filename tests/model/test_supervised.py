@@ -4,15 +4,20 @@ import logging
 
 import numpy as np
 import pytest
-from scipy import special
+from scipy import ndimage, special
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
 
-from hemseg import HemsegError, Segmenter
+from hemseg import HemsegError, Segmenter, open_samples
+from hemseg.io.adapters import as_scene
 from hemseg.learning.calibrating import CUE_FLOORS, fit_calibration
+from hemseg.learning.recipes import Kitchen
+from hemseg.learning.settings import Settings
+from hemseg.learning.training import gather
+from hemseg.likelihoods.features import Pixels
 from tests.scenes import class_means, layers, matched_error, observe, patches, plots, textured
 
 TRUTH = patches(0, (128, 128))
@@ -48,6 +53,34 @@ def test_speckle_is_classified_better_than_by_gaussians():
     values = (2.0**TRUTH * np.random.default_rng(0).exponential(size=(2, *TRUTH.shape))).astype("float32")
     default, paper = (Segmenter(preset=preset).fit(values, plots(TRUTH)) for preset in ("default", "paper"))
     assert error_of(default, values) < min(0.08, 0.7 * error_of(paper, values))
+
+
+def test_classes_that_differ_only_in_grain_are_told_apart():
+    truth = patches(4, (192, 192), 2, 14)
+    noise = np.random.default_rng(0).normal(size=(2, *truth.shape))
+    fine, coarse = (ndimage.gaussian_filter(noise, (0, sigma, sigma)) for sigma in (0.8, 3))
+    values = 10 + np.where(truth == 1, fine / fine.std(), coarse / coarse.std())
+    fitted = Segmenter().fit(values, plots(truth, 10, 24))
+    assert error_of(fitted, values, truth) < 0.1 < 0.35 < error_of(fitted, values, truth, context=False)
+
+
+def test_training_sees_the_same_inputs_as_mapping():
+    values = 5000 + 100 * textured(TRUTH)
+    values[:, 3::11, 2::7] = np.nan
+    scene = as_scene(values)
+    kitchen = Kitchen(gather([scene], [open_samples(plots(TRUTH), like=scene)], seed=0), Settings())
+    features, rows = kitchen.features[True], kitchen.training.rows
+    mapped = np.concatenate(Pixels(values, features).inputs, axis=1)[rows.y, :, rows.x]
+    np.testing.assert_allclose(kitchen.pixels(features).feature_table, mapped, atol=2e-3)
+
+
+@pytest.mark.parametrize("classifier", [None, "forest", LogisticRegression()])
+def test_without_context_a_label_does_not_depend_on_its_neighbours(classifier):
+    values, order = textured(TRUTH, 0.9), np.random.default_rng(0).permutation(128)
+    fitted = Segmenter(classifier=classifier).fit(values, plots(TRUTH))
+    jobs = (fitted.job(each, ("label",), context=False) for each in (values, values[:, order]))
+    plain, shuffled = (job.compute(job.scene.grid.whole)["label"] for job in jobs)
+    np.testing.assert_array_equal(plain[order], shuffled)
 
 
 @pytest.mark.parametrize("make", [observe, textured])
