@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import fields, replace
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from scipy import ndimage
@@ -45,11 +46,14 @@ def variants(scene: Scene, samples: Samples) -> Iterator[tuple[str, Model]]:
     yield "Default", model
     for name, change in WITHOUT.items():
         yield f"Without {name}", replace(model, leaves=kitchen.leaves(replace(recipe, **change)))
-    for name, features in (("logs", kitchen.features[False]), ("band reduction", linear_features(kitchen.runs, False))):
+    linear = {"logs or texture": kitchen.features[False], "band reduction": linear_features(kitchen.runs, False)}
+    for name, features in linear.items():
         other = Kitchen(training, Settings())
-        if name == "logs" or len(features) > len(kitchen.features[False]):
+        if name != "band reduction" or len(features) > len(kitchen.features[False]):
             other.features = {False: features, True: features}
         yield f"Without {name}", replace(model, leaves=other.leaves(recipe))
+    with mock.patch("hemseg.likelihoods.features._SMOOTH", np.inf):  # every spread then reads as 0
+        yield "Without texture", replace(model, leaves=Kitchen(training, Settings()).leaves(recipe))
     start = plan(kitchen)[0]
     yield "Without cross-validation", replace(model, leaves=kitchen.leaves(start), prior=kitchen.prior(start))
     yield "Without calibration", replace(model, calibration=None)
@@ -88,7 +92,7 @@ def generated(kind: str, seed: int) -> tuple[np.ndarray, np.ndarray]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folders", nargs="+", type=Path)
-    parser.add_argument("--splits", type=int, default=3, help="splits to average over; each trains on 30%%")
+    parser.add_argument("--splits", type=int, default=10, help="splits to average over; each trains on 30%%")
     arguments = parser.parse_args()
     scores: dict = defaultdict(lambda: defaultdict(list))
     for seed in range(arguments.splits):

@@ -58,12 +58,17 @@ def train_networks(
 def _batches(
     table: np.ndarray, own: int, rows: np.ndarray, mean: np.ndarray, whiten: np.ndarray
 ) -> Iterator[np.ndarray]:
-    """For each step, (network, batch, input + 1). Some pixels get another's surroundings, as those of a stream have."""
+    """For each step, (network, batch, input + 1). Some pixels get another's surroundings, as those of a stream have.
+
+    A few small polygons show their own texture more than their class's, so the fewer the pixels, the more swap theirs.
+    """
+    swapped = slice(_BATCH - round(_BATCH * 0.6 / (1 + len(table) / 1000)), None)
     centred = (table - mean).astype(np.float32)
     whiten = np.c_[whiten, np.zeros(len(whiten))].astype(np.float32)
     for step in rows:
         batch = centred[step]
         batch[:, :_STRAYS, own:] = batch[:, _BATCH - _STRAYS :, own:]
+        batch[:, swapped, 2 * own :] = np.roll(batch[:, swapped, 2 * own :], 1, axis=1)
         inputs = batch @ whiten
         inputs[..., -1] = 1
         yield inputs

@@ -18,9 +18,9 @@ from hemseg.learning.trials import Trials
 from hemseg.progress import track
 
 #: Where the search starts on a textured scene. Few regions cannot move it, so it must be good as it stands.
-TEXTURED = Recipe(logs=True, components=3, tails=5.0, shrinkage=0.1, ridge=15.0, trust=0.7, prior_power=0.6, levels=2)
+TEXTURED = Recipe(logs=True, components=3, tails=5.0, shrinkage=0.1, ridge=15.0, trust=0.7, prior_power=0.55, levels=2)
 #: The same under white noise, where context counts a class prior at every pixel, and local means count noise twice.
-SPECKLED = replace(TEXTURED, shrinkage=0.0, ridge=0.0, trust=0.0, prior_power=0.0, levels=1)
+SPECKLED = replace(TEXTURED, shrinkage=0.0, ridge=0.0, trust=0.3, prior_power=0.0, levels=1)
 #: A change must gain this many standard errors, and this much accuracy.
 _STANDARD_ERRORS, _LEAST_GAIN = 2.0, 0.0005
 _GAUSSIAN_NATS = 0.02
@@ -63,7 +63,7 @@ def plan(kitchen: Kitchen) -> tuple[Recipe, list[Change], dict[str, Any]]:
         return Recipe(), [], {}
     rough = kitchen.roughness
     levels = [{"levels": levels} for levels in settings.level_choices]
-    powers = [{"prior_power": power} for power in (0.0, 0.15, 0.35, 0.6, 1.0)]
+    powers = [{"prior_power": power} for power in (0.0, 0.15, 0.35, 0.55, 1.0)]
     record = {"roughness": rough}
     if settings.classifier is not None:
         start = SPECKLED if rough > WHITE else TEXTURED
