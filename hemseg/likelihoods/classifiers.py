@@ -13,6 +13,8 @@ from hemseg.likelihoods.features import Pixels
 # A classifier's 0 means "unseen in training", which context must be able to overrule.
 _FLOOR = 1e-4
 _WALKERS = 16
+# Extremely randomised trees split their votes even on plain pixels, so the shares are raised to this power.
+_SHARPNESS = 1.6
 
 
 def _add_table(scores: np.ndarray, pixels: Pixels, chances: np.ndarray, weight: float) -> None:
@@ -73,12 +75,10 @@ class Forest:
         return _vote(table, self.roots, self.inputs, self.thresholds, self.children, rows, self.votes)
 
     def add_scores(self, scores: np.ndarray, pixels: Pixels, weight: float) -> None:
-        _add_table(
-            scores,
-            pixels,
-            self.predict(with_contrasts(pixels.feature_table) if self.on_features else pixels.band_table),
-            weight,
-        )
+        if self.on_features:
+            _add_table(scores, pixels, self.predict(with_contrasts(pixels.feature_table)), _SHARPNESS * weight)
+        else:
+            _add_table(scores, pixels, self.predict(pixels.band_table), weight)
 
 
 @dataclass(frozen=True, eq=False)
