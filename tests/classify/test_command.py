@@ -150,6 +150,7 @@ def test_held_out_labels_never_reach_the_fit():
         ("scene.tif --model m.json --levels 2", "--levels does not go with --model"),
         ("scene.tif --classes 3 --save-model nowhere/m.json", "no folder"),
         ("scene.tif --train mask.tif --entropy mask.tif --overwrite", "would change the input"),
+        ("scene.tif --classes 3 --entropy h.tif --save-model h.tif.aux.xml", "two outputs"),
         ("scene.tif flat.tif --each --classes 3", "needs {scene}"),
         ("scene.tif --train mask.tif --report r.pdf", ".html"),
     ],

@@ -47,7 +47,10 @@ def test_a_loaded_model_gives_the_same_layers(tmp_path, parameters):
 
 @pytest.mark.parametrize("path", sorted((Path(__file__).parent / "stored").glob("*.json")), ids=lambda path: path.stem)
 def test_models_of_every_released_format_still_map(path):
-    assert (layers(Segmenter.load(path), VALUES) == TRUTH).mean() > 0.85
+    """Beside each model lie the probabilities that its own release gave along the diagonal."""
+    labels, chances = layers(Segmenter.load(path), VALUES, "label", "probability")
+    assert (labels == TRUTH).mean() > 0.85
+    np.testing.assert_allclose(chances.diagonal(0, 1, 2), np.loadtxt(path.with_suffix(".txt")), atol=2e-3)
 
 
 def test_a_classifier_that_would_need_code_to_load_is_not_saved(tmp_path):
