@@ -20,7 +20,7 @@ from hemseg.tiling.scene import Scene
 
 
 def accuracies(scene: Scene, split: Split, edges: np.ndarray | None = None) -> list[float]:
-    """Per pixel, with context, and with the votes of pixels on `edges` weakened by up to half."""
+    """Without the Markov field, with it, and with the votes of pixels on `edges` weakened by up to half."""
     model, whole = hemseg.Segmenter().fit(scene, split.train).model_, scene.grid.whole
     pixels, truth = Pixels(scene.read(whole), model.leaves.features), split.test.read(whole)
     y, x = np.nonzero((truth != UNLABELLED) & (pixels.valid[:, : pixels.width] > 0))
