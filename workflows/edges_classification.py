@@ -46,7 +46,7 @@ def main() -> None:
     parser.add_argument("folders", nargs="+", type=Path)
     parser.add_argument("--splits", type=int, default=3, help="hold-out splits to average over")
     arguments = parser.parse_args()
-    print("| Scene | Per pixel | With context | Weakened at edges | Restored, per pixel | Restored, with context |")
+    print("| Scene | No field | With the field | Weakened at edges | Restored, no field | Restored, with the field |")
     print("|---" * 6 + "|")
     rows = []
     for folder in arguments.folders:

@@ -120,7 +120,8 @@ def test_signals_leave_no_output_and_the_next_run_tidies_up(scene, out):
 def test_a_full_disk_at_any_point_gives_an_error_and_no_output(tmp_path, out):
     """A limit on file size stands in for the disk. Noise grows as it is copied, so some limits hit only the copy."""
     script = """
-import numpy as np, os, rasterio, netCDF4
+import numpy as np, os, rasterio, netCDF4, sys
+sys.dont_write_bytecode = True  # the limit would leave a late import's cache cut short
 from hemseg.tiling.job import Job, Layer
 from hemseg.io.adapters import as_scene
 noise = np.random.default_rng(0).random((1024, 512), "float32")
