@@ -29,6 +29,7 @@ _PIXELS_PER_CLASS = 20_000
 _MAX_VALUES = 16_000_000
 _MIN_CELLS = 24
 _SQUARABLE = 1e18
+_BANDS_AT_ONCE = 16
 _CORE, _HALO, _MAX_CORES = 32, 8, 96
 
 
@@ -158,15 +159,24 @@ def _read_pixels(scene: Scene, y: np.ndarray, x: np.ndarray) -> tuple[np.ndarray
     window = scene.grid.padded(Window(int(y.min()), int(x.min()), int(y.max()) + 1, int(x.max()) + 1), RADIUS)
     values = scene.read(window)
     y, x = y - window.top, x - window.left
+    groups = [
+        _surroundings(values[band : band + _BANDS_AT_ONCE], y, x) for band in range(0, len(values), _BANDS_AT_ONCE)
+    ]
+    return values[:, y, x].T, *(np.hstack(column) for column in zip(*groups, strict=True))
+
+
+def _surroundings(values: np.ndarray, y: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Local means and variances at these pixels, taken about a typical one so that squares keep their digits."""
+    height, width = values.shape[1:]
     own = values[:, y, x].T
     some = own[np.isfinite(own[:, 0])][:99]
     centre = np.sort(some, axis=0)[len(some) // 2] if len(some) else np.zeros(len(values), np.float32)
-    planes = np.full((window.shape[0], len(values), padded(window.shape[1])), np.nan, np.float32)
-    np.subtract(values.transpose(1, 0, 2), centre[:, None], out=planes[:, :, : window.shape[1]])
+    planes = np.full((height, len(values), padded(width)), np.nan, np.float32)
+    np.subtract(values.transpose(1, 0, 2), centre[:, None], out=planes[:, :, :width])
     valid = np.isfinite(planes[:, 0]).astype(np.float32)
     np.copyto(planes, 0, where=valid[:, None] == 0)
     means = local_means(planes.clip(-_SQUARABLE, _SQUARABLE, out=planes), valid)
-    return own, centre + means[y, :, x], local_variances(planes, valid, means)[y, :, x]
+    return centre + means[y, :, x], local_variances(planes, valid, means)[y, :, x]
 
 
 def _deal(rows: Rows, source: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
