@@ -65,7 +65,7 @@ def _collar(recipe: list[tuple], crs: Any, *corners: np.ndarray) -> tuple[float,
 
 def _decode(*cubes: np.ndarray, recipe: list[tuple], collar: tuple[float, ...]) -> np.ndarray:
     scene = _in_memory(cubes, recipe)
-    scene.collar = collar
+    scene.known_collar = collar
     return scene.read(scene.grid.whole)
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from hashlib import sha256
 from itertools import groupby, product
 from typing import Any, Self
@@ -114,6 +113,7 @@ class BandStack(Scene):
             raise HemsegError(f"{name} is empty: {len(members)} bands of {grid.width} × {grid.height} pixels")
         self.name, self.grid, self.members, self.mask = name, grid, tuple(members), mask
         self.find_collar = find_collar
+        self.known_collar: tuple[float, ...] | None = None
         self.bands = tuple(band.name for band in members)
         self.origins = tuple(dict.fromkeys(band.source for band in (*members, mask) if band))
         self.sources = tuple(dict.fromkeys(file for source in self.origins for file in source.files))
@@ -130,16 +130,23 @@ class BandStack(Scene):
     @property
     def may_have_collar(self) -> bool:
         declared = any(band.nodata is not None or band.source.masked for band in self.members)
-        integers = all(band.source.dtype.kind in "iu" for band in self.members)
-        return self.find_collar and self.grid.crs is not None and integers and not declared
+        return self.find_collar and self.grid.crs is not None and not declared
 
-    @cached_property
+    @property
     def collar(self) -> tuple[float, ...]:
-        """Undeclared fill values: 0 or the type's maximum, if a corner holds that in every band."""
+        """Undeclared fill values: those of the usual ones that a corner holds in every band."""
+        # Python 3.11's cached_property locks, which stalls the cluster threads that must compute the corners.
+        if self.known_collar is None:
+            self.known_collar = self._corner_fills()
+        return self.known_collar
+
+    def _corner_fills(self) -> tuple[float, ...]:
         if not self.may_have_collar:
             return ()
         corners = np.hstack([list(group.corners()) for _, group in self.groups])
-        fills = (0, np.iinfo(self.members[0].source.dtype).max)
+        fills = [-9999, -32768]
+        if all(band.source.dtype.kind in "iu" for band in self.members):
+            fills += [0, np.iinfo(self.members[0].source.dtype).max]
         return tuple(fill for fill in fills if (corners == np.float32(fill)).all(1).any())
 
     def read(self, window: Window) -> np.ndarray:

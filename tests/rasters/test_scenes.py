@@ -96,6 +96,13 @@ def test_an_undeclared_collar_is_counted_and_can_be_overridden(tmp_path, caplog)
     assert_array_equal(read(write_raster(tmp_path / "photo.tif", values, crs=None)), values)
 
 
+@pytest.mark.parametrize(("dtype", "fill"), [("float32", -9999), ("int16", -9999), ("int16", -32768)])
+def test_an_undeclared_negative_fill_is_a_collar(tmp_path, dtype, fill):
+    path = write_raster(tmp_path / "a.tif", np.where(COLLAR, fill, pixels(dtype=dtype)).astype(dtype))
+    assert_array_equal(read(path), with_gaps(pixels(), COLLAR))
+    assert np.isfinite(read(path, nodata="none")).all()
+
+
 def test_black_pixels_away_from_the_corners_are_measurements(tmp_path):
     values = pixels()
     values[:, 20:30, 20:30] = 0
