@@ -18,6 +18,8 @@ from hemseg.tiling.scene import Scene
 _PIXELS, _WINDOWS = 25_600, 25
 # Other ground on the same date can lie three times as far from the classes, but it moves no band's median by much.
 _STRANGE, _STRANGE_IF_MOVED, _MOVED = 8.0, 2.0, 2.5
+# Nor does matching its bands' medians and spreads to the old ones cut its squared distances this many times.
+_PLAINLY_NEARER = 4.0
 
 
 def glance_windows(grid: Grid) -> list[Window]:
@@ -59,11 +61,15 @@ def band_moves(model: Model, table: np.ndarray) -> np.ndarray:
     )
 
 
-def has_moved(model: Model, table: np.ndarray) -> bool:
-    """Whether these pixels are on another scale: far from the classes, and in some band outside its old range."""
+def has_moved(model: Model, table: np.ndarray, nearer: float = _PLAINLY_NEARER) -> bool:
+    """Whether these pixels are on another scale: far from the classes, and either outside some band's old range or
+    that many times `nearer` to the model once it is `rescaled`.
+    """
+    if (ratio := strangeness(model, table)) < _STRANGE_IF_MOVED:
+        return False
     middle, (low, high) = np.median(table, axis=0), model.reference.ranges
     beyond = (band_moves(model, table) > _MOVED) & ((middle < low) | (middle > high))
-    return bool(beyond.any()) and strangeness(model, table) >= _STRANGE_IF_MOVED
+    return bool(beyond.any()) or ratio >= nearer * strangeness(rescaled(model, table), table)
 
 
 def check_fit(model: Model, name: str, table: np.ndarray) -> None:

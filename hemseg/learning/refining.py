@@ -46,7 +46,7 @@ def adapt(model: Model, scene: Scene, settings: Settings) -> Model:
         raise HemsegError("a model whose classifier reads the raw bands cannot adapt; train it again on this scene")
     stacks, bounds = survey_scenes([scene], settings.em_pixels)
     table = glance(scene)
-    if rescale := has_moved(model, table):
+    if rescale := has_moved(model, table, nearer=2):  # the user has said that it may have
         log.warning("%s is on another scale, and is matched to the model on the premise of similar cover", scene.name)
     record = {name: value for name, value in model.record.items() if name != "shares"}
     model = replace(rescaled(model, table) if rescale else model, record=record | {"adapted": {"rescaled": rescale}})
