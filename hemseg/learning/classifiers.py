@@ -7,12 +7,13 @@ import numpy as np
 
 from hemseg.errors import HemsegError
 from hemseg.likelihoods.classifiers import Estimator, Forest
+from hemseg.likelihoods.features import ROUGHEST
 from hemseg.likelihoods.leaves import Classifier
 from hemseg.likelihoods.network import Network
 
 _UNITS = 32
 _BATCH = 128
-_STRAYS = 24
+_STRAYS, _ON_EDGES = 24, 6
 _STEPS = 400
 _RATE = 0.02
 _TREES = 60
@@ -45,7 +46,7 @@ def train_networks(
     hidden = rng.normal(size=(table.shape[1] + 1, _UNITS)) / np.sqrt(table.shape[1])
     hidden[-1] = rng.normal(0, 0.5, _UNITS)
     rows = np.stack(draws, 1)
-    batches = _batches(table, own, rows, mean, whiten)
+    batches = _batches(table, own, rows, mean, whiten, rng)
     decay = 2e-4 + 4 / len(table)
     hiddens, outputs = _adam(batches, classes[rows], hidden, len(totals), decay)
     unfold = np.block([[whiten, np.zeros((len(whiten), 1))], [-mean @ whiten, 1]])
@@ -56,11 +57,12 @@ def train_networks(
 
 
 def _batches(
-    table: np.ndarray, own: int, rows: np.ndarray, mean: np.ndarray, whiten: np.ndarray
+    table: np.ndarray, own: int, rows: np.ndarray, mean: np.ndarray, whiten: np.ndarray, rng: np.random.Generator
 ) -> Iterator[np.ndarray]:
     """For each step, (network, batch, input + 1). Some pixels get another's surroundings, as those of a stream have.
 
     A few small polygons show their own texture more than their class's, so the fewer the pixels, the more swap theirs.
+    Samples also avoid edges, where any class may be as rough as can be, so a few pixels get a texture at random.
     """
     swapped = slice(_BATCH - round(_BATCH * 0.6 / (1 + len(table) / 1000)), None)
     centred = (table - mean).astype(np.float32)
@@ -69,6 +71,7 @@ def _batches(
         batch = centred[step]
         batch[:, :_STRAYS, own:] = batch[:, _BATCH - _STRAYS :, own:]
         batch[:, swapped, 2 * own :] = np.roll(batch[:, swapped, 2 * own :], 1, axis=1)
+        batch[:, :_ON_EDGES, 2 * own :] = rng.uniform(0, ROUGHEST, (len(batch), _ON_EDGES, 1)) - mean[2 * own :]
         inputs = batch @ whiten
         inputs[..., -1] = 1
         yield inputs

@@ -14,6 +14,8 @@ from hemseg.lanes import LANES, Lanes, affine, if_greater, load, log2, maximum, 
 _LIMIT = 1e6
 #: Local standard deviations under this many knees count as smooth.
 _SMOOTH = 0.4
+#: The largest texture input, a standard deviation of about three knees. More than that is an edge, however strong.
+ROUGHEST = 3.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -164,5 +166,6 @@ def _texture(variances: np.ndarray, gain: np.ndarray) -> np.ndarray:
     for y in range(height):
         for feature in range(count):
             for x in range(0, width, LANES):
-                store(variances, (y, feature, x), 0.5 * log2(1 + gain[feature] * load(variances, (y, feature, x))))
+                spread = 0.5 * log2(1 + gain[feature] * load(variances, (y, feature, x)))
+                store(variances, (y, feature, x), minimum(spread, ROUGHEST))
     return variances

@@ -216,6 +216,26 @@ def test_a_scene_in_other_units_is_refused_until_the_model_adapts(make):
     assert adapted.legend_ == fitted.legend_
 
 
+def test_haze_within_the_old_range_is_refused_until_the_model_adapts():
+    values = textured(TRUTH, 0.05)
+    fitted = Segmenter().fit(values, plots(TRUTH))
+    hazy = values + np.float32([0.4, -0.3, 0.2])[:, None, None]
+    with pytest.raises(HemsegError, match="does not fit"):
+        fitted.check(hazy)
+    adapted = fitted.adapt(hazy)
+    assert adapted.evidence_["adapted"]["rescaled"]
+    assert error_of(adapted, hazy) < 0.01
+
+
+@pytest.mark.parametrize("level", [20, 100, 500])
+def test_a_saturated_class_keeps_its_rim(level):
+    values, mask, cloud = textured(TRUTH, 0.1, bands=6), plots(TRUTH, 3, 40), np.zeros(TRUTH.shape, bool)
+    cloud[:24, :24] = cloud[90:110, 90:110] = cloud[60:64, 50:54] = True
+    values[:, cloud], mask[cloud] = level, 0
+    mask[6:16, 6:16] = 9
+    assert (layers(Segmenter().fit(values, mask), values)[cloud] == 9).all()
+
+
 def test_one_model_learns_classes_from_several_scenes():
     first, second = observe(TRUTH), observe(TRUTH, seed=1)
     fitted = Segmenter().fit([first, second], [plots(TRUTH) * (TRUTH < 3), plots(TRUTH) * (TRUTH > 1)])
