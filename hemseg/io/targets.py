@@ -24,9 +24,9 @@ def check_targets(outputs: Iterable[Path | None], inputs: Iterable[Path], overwr
     """Refuse outputs that cannot be written, that clash, or that would replace an input or something unasked."""
     targets = [Path(path) for path in outputs if path is not None]
     read = [file for path in inputs for file in _with_sources(Path(path))]
+    sidecars = [sidecar for path in targets for sidecar in _sidecars(path)]
     for place, path in enumerate(targets):
-        taken = [*targets[:place], *(sidecar for other in targets for sidecar in _sidecars(other))]
-        if clash := next((other for other in taken if _overlap(path, other)), None):
+        if clash := next((other for other in targets[:place] + sidecars if _overlap(path, other)), None):
             raise HemsegError(f"two outputs would be written to {clash}; give each its own path")
         replaced = [path, *filter(Path.exists, _sidecars(path))]
         if source := next((file for file in read if any(_overlap(old, file) for old in replaced)), None):

@@ -81,26 +81,26 @@ class Pixels:
         """The pixels' features."""
         return self.features.compress(self.linear)
 
-    @cached_property
     def _means(self) -> np.ndarray:
         return self.features.project(self._around.means)[0] if self._around else local_means(self.linear, self.valid)
 
     @property
     def around(self) -> np.ndarray:
         """The features of their 5×5 means."""
-        return self.features.compress(self._means)
+        return self.features.compress(self._means())
 
     @cached_property
     def inputs(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """What a classifier reads: `own`, `around`, and the log of each band's 5×5 spread, unless reduced."""
-        features = self.features
+        features, means = self.features, self._means()
+        around = features.compress(means)
         if features.knee is None:
-            return self.own, self.around, np.empty((len(self.valid), 0, self.valid.shape[1]), np.float32)
-        if self._around:
+            return self.own, around, np.empty((len(self.valid), 0, self.valid.shape[1]), np.float32)
+        if self._around:  # unreduced features are single bands, so their variances only scale
             variances = Features(0 * features.centre, features.projection**2).project(self._around.variances)[0]
         else:
-            variances = local_variances(self.linear, self.valid, self._means)
-        return self.own, self.around, _texture(variances, (_SMOOTH * features.knee).astype(np.float32) ** -2)
+            variances = local_variances(self.linear, self.valid, means)
+        return self.own, around, _texture(variances, (_SMOOTH * features.knee).astype(np.float32) ** -2)
 
     def table(self, planes: np.ndarray) -> np.ndarray:
         """The valid pixels of (y, plane, x) `planes`, as (pixel, plane)."""
