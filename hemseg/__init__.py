@@ -6,24 +6,26 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from hemseg import edges
     from hemseg.errors import HemsegError
-    from hemseg.io.arrays import open_scene
-    from hemseg.io.samples import open_samples
+    from hemseg.io.labels.samples import open_samples
+    from hemseg.io.read.arrays import open_scene
     from hemseg.pipeline.assessment import assess
-    from hemseg.pipeline.plotting import plot
+    from hemseg.pipeline.classification import classify
+    from hemseg.report.plotting import plot
     from hemseg.restoration import restore
     from hemseg.segmenter import Segmenter
 
 __version__ = "0.1.0"
-__all__ = ["HemsegError", "Segmenter", "assess", "edges", "open_samples", "open_scene", "plot", "restore"]
+__all__ = ["HemsegError", "Segmenter", "assess", "classify", "edges", "open_samples", "open_scene", "plot", "restore"]
 
 # Names load on first use, so that a command pays only for the libraries it needs.
 _HOMES = {
     "HemsegError": "errors",
     "Segmenter": "segmenter",
     "assess": "pipeline.assessment",
-    "open_samples": "io.samples",
-    "open_scene": "io.arrays",
-    "plot": "pipeline.plotting",
+    "classify": "pipeline.classification",
+    "open_samples": "io.labels.samples",
+    "open_scene": "io.read.arrays",
+    "plot": "report.plotting",
     "restore": "restoration",
 }
 

@@ -11,7 +11,7 @@ import numpy as np
 from hemseg.edges import estimators
 from hemseg.edges.restorer import Restorer, fit_restorer
 from hemseg.errors import HemsegError
-from hemseg.io.adapters import as_scene
+from hemseg.io.read.adapters import as_scene
 from hemseg.tiling.grid import Window
 from hemseg.tiling.job import Job, Layer, tile_size
 from hemseg.tiling.scene import Scene
@@ -44,7 +44,7 @@ def restore(
     scene's units, for all bands or for each; it is estimated if not given. `blur` is the standard deviation, in
     pixels, of a Gaussian blur to undo.
     """
-    from hemseg.io.arrays import to_dataset
+    from hemseg.io.read.arrays import to_dataset
 
     job = restoration_job(as_scene(scene), estimator=estimator, noise=noise, blur=blur, tile=tile, seed=seed)
     return to_dataset(job, like=scene)

@@ -1,24 +1,23 @@
 """The estimator that users hold."""
 
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from numbers import Integral, Real
 from operator import attrgetter
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from hemseg.errors import HemsegError
-from hemseg.io.adapters import as_scene
-from hemseg.io.bands import match_bands
-from hemseg.io.samples import open_samples
+from hemseg.io.labels.samples import open_samples
+from hemseg.io.read.adapters import as_scene
+from hemseg.io.read.bands import match_bands
 from hemseg.learning import fitting
-from hemseg.learning.familiarity import check_scene
-from hemseg.learning.settings import EM_PIXELS, Settings
-from hemseg.legend import MAX_CLASSES
+from hemseg.learning.options import FitOptions
+from hemseg.learning.settings import Settings
+from hemseg.model.checks import check_scene
+from hemseg.settings import declared
 from hemseg.tiling.job import Job
-from hemseg.tiling.scene import Scene
+from hemseg.tiling.scene import Reading, Scene
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -37,7 +36,7 @@ def _fitted(path: str, doc: str) -> Any:
 
 
 @dataclass(eq=False, repr=False)
-class Segmenter:
+class Segmenter(FitOptions):
     """Classify scenes with Chardin and Pérez's hybrid Markov model.
 
     It keeps scikit-learn's habits without importing it, which would take longer than a small scene does.
@@ -58,21 +57,6 @@ class Segmenter:
     tile : the side of a tile, in pixels. By default, what fits in memory.
     random_state : the seed of every random choice.
     """
-
-    n_classes: int | str | None = None
-    preset: str = "default"
-    levels: int | str = "auto"
-    alpha: float | None = None
-    beta: float | None = None
-    learn_prior: bool = False
-    covariance: str | None = None
-    classifier: Any = None
-    refine: bool = False
-    em_pixels: int | str = EM_PIXELS
-    max_iter: int = 100
-    tol: float = 0.01
-    tile: int | None = None
-    random_state: int = 0
 
     legend_ = _fitted("legend", "The classes' codes, names and colours.")
     classes_ = _fitted("legend.codes", "The class codes, ascending.")
@@ -128,8 +112,8 @@ class Segmenter:
 
         Computing it fails if the model plainly does not fit the scene, unless `force` is set.
         """
-        from hemseg.io.arrays import to_dataset
-        from hemseg.io.guards import guarded
+        from hemseg.io.read.arrays import to_dataset
+        from hemseg.model.guards import guarded
 
         job = self.job(scene, (*_LAYERS, "outlier") if outliers else _LAYERS)
         result = to_dataset(job, like=scene)
@@ -143,13 +127,12 @@ class Segmenter:
     def job(self, scene: Any, layers: Sequence[str] = _LAYERS, context: bool = True) -> Job:
         """The tile-by-tile work behind `segment`. Without `context`, each pixel is classified alone."""
         matched = self._matched(scene)
-        if self.tile is not None:
-            _require("tile", self.tile, least=1)
+        declared(FitOptions)["tile"].check(self.tile)
         return (self.model_ if context else self.model_.without_context()).job(matched, layers, self.tile)
 
     def save(self, path: str | Path) -> None:
         """Write the fitted model as JSON, replacing any file there."""
-        from hemseg.io.models import save_model
+        from hemseg.model.files import save_model
 
         self._require_fitted()
         plain = {name: value for name, value in self.get_params(deep=False).items() if name != "tile"}
@@ -160,7 +143,7 @@ class Segmenter:
     @classmethod
     def load(cls, path: str | Path) -> Self:
         """Read what `save` wrote. This never runs code from the file."""
-        from hemseg.io.models import load_model
+        from hemseg.model.files import load_model
 
         model, parameters = load_model(Path(path))
         segmenter = cls().set_params(**parameters)
@@ -169,7 +152,7 @@ class Segmenter:
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         parameters = {field.name: getattr(self, field.name) for field in fields(self)}
-        nested = self.classifier.get_params() if deep and hasattr(self.classifier, "get_params") else {}
+        nested = getattr(self.classifier, "get_params", dict)() if deep else {}
         return parameters | {f"classifier__{name}": value for name, value in nested.items()}
 
     def set_params(self, **parameters: Any) -> Self:
@@ -177,7 +160,7 @@ class Segmenter:
             if name not in self.get_params():
                 raise HemsegError(f"Segmenter has no parameter {name!r}; it has {', '.join(self.get_params(False))}")
             if name.startswith("classifier__"):
-                self.classifier.set_params(**{name.removeprefix("classifier__"): value})
+                cast(Any, self.classifier).set_params(**{name.removeprefix("classifier__"): value})
             else:
                 setattr(self, name, value)
         return self
@@ -192,7 +175,7 @@ class Segmenter:
     def _repr_html_(self) -> str | None:
         if not hasattr(self, "model_"):
             return None
-        from hemseg.evaluation.page import model_html
+        from hemseg.report.page import model_html
 
         facts = {"settings": repr(self), **self.evidence_["chosen"]}
         if self.history_:
@@ -205,24 +188,18 @@ class Segmenter:
 
     def _matched(self, scene: Any) -> Scene:
         self._require_fitted()
-        return match_bands(self.bands_, self._as_scene(scene))
+        return match_bands(self.bands_, self._as_scene(scene, self.model_.reading))
 
-    def _as_scene(self, data: Any) -> Scene:
-        return as_scene(data, screen=self.classifier != "precomputed")
+    def _as_scene(self, data: Any, like: Reading | None = None) -> Scene:
+        return as_scene(data, self.classifier != "precomputed", like)
 
     def _settings(self, scenes: Sequence[Scene]) -> Settings:
-        _require("n_classes", self.n_classes, None, "auto", least=2, most=MAX_CLASSES)
-        _require("preset", self.preset, "default", "paper")
-        _require("levels", self.levels, "auto", "full", least=0)
-        _require("covariance", self.covariance, None, "full", "diagonal")
-        _require("em_pixels", self.em_pixels, "all", least=1000)
-        _require("max_iter", self.max_iter, least=1)
-        _require("random_state", self.random_state, least=0, most=2**32 - 1)
-        _require("tol", self.tol, least=0, kind=Real)
-        _require("alpha", self.alpha, None, least=0, kind=Real)
-        _require("beta", self.beta, None, least=0, kind=Real)
-        if not hasattr(self.classifier, "predict_proba"):
-            _require("classifier, if it has no predict_proba,", self.classifier, None, "forest", "precomputed")
+        for each in declared(FitOptions).values():
+            each.check(getattr(self, each.name))
+        if not (self.classifier in (None, "forest", "precomputed") or hasattr(self.classifier, "predict_proba")):
+            raise HemsegError(
+                f"classifier is {self.classifier!r}, but must be 'forest' or 'precomputed', or have predict_proba"
+            )
         full = (max(max(scene.grid.shape) for scene in scenes) - 1).bit_length()
         paper = self.preset == "paper"
         return Settings(
@@ -255,23 +232,3 @@ class Segmenter:
         for message, found in conflicts.items():
             if found:
                 raise HemsegError(message)
-
-
-def _require(
-    name: str,
-    value: Any,
-    *words: str | None,
-    least: float | None = None,
-    most: float | None = None,
-    kind: Any = Integral,
-) -> None:
-    """`value` must be one of `words`, or with `least` a number in range."""
-    if isinstance(value, str | None) and value in words:
-        return
-    options = [repr(word) for word in words if word]
-    if least is not None:
-        if isinstance(value, kind) and least <= value <= (most or sys.float_info.max):
-            return
-        number = "a whole number" if kind is Integral else "a number"
-        options.insert(0, f"{number} from {least}" + (f" to {most}" if most else " up"))
-    raise HemsegError(f"{name} is {value!r}, but must be {' or '.join(options)}")

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import ndimage
 
 from hemseg import Segmenter
-from hemseg.lanes import LANES
+from hemseg.kernels.lanes import LANES
 
 
 def patches(seed, shape=(96, 96), classes=4, size=6):

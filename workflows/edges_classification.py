@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 
 import hemseg
+from hemseg.features.pixels import Pixels
 from hemseg.inference.hybrid import pixel_marginals
-from hemseg.io.adapters import as_scene
-from hemseg.likelihoods.features import Pixels
+from hemseg.io.read.adapters import as_scene
 from hemseg.samples.base import UNLABELLED
 from hemseg.samples.splits import Split, holdout
 from hemseg.tiling.scene import Scene

@@ -18,7 +18,7 @@ from skimage.data import camera, shepp_logan_phantom
 from skimage.restoration import denoise_tv_chambolle
 from threadpoolctl import threadpool_limits
 
-from hemseg.io.adapters import as_scene
+from hemseg.io.read.adapters import as_scene
 from hemseg.restoration import restoration_job
 from hemseg.tiling.execution import running_on
 from hemseg.tiling.grid import Window

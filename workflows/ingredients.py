@@ -18,13 +18,13 @@ from scipy import ndimage
 from sklearn.metrics import f1_score
 
 import hemseg
-from hemseg.io.adapters import as_scene
-from hemseg.learning.model import Model
-from hemseg.learning.recipes import Kitchen, Recipe
+from hemseg.io.read.adapters import as_scene
 from hemseg.learning.scaling import linear_features
 from hemseg.learning.settings import Settings
-from hemseg.learning.supervised import fit_supervised, plan
-from hemseg.learning.training import gather
+from hemseg.learning.supervised.recipes import Kitchen, Recipe
+from hemseg.learning.supervised.search import fit_supervised, plan
+from hemseg.learning.supervised.training import gather
+from hemseg.model.model import Model
 from hemseg.samples.base import UNLABELLED, Samples
 from hemseg.samples.splits import holdout
 from hemseg.tiling.scene import Scene
@@ -52,7 +52,7 @@ def variants(scene: Scene, samples: Samples) -> Iterator[tuple[str, Model]]:
         if name != "band reduction" or len(features) > len(kitchen.features[False]):
             other.features = {False: features, True: features}
         yield f"Without {name}", replace(model, leaves=other.leaves(recipe))
-    with mock.patch("hemseg.likelihoods.features._SMOOTH", np.inf):  # every spread then reads as 0
+    with mock.patch("hemseg.features.pixels._SMOOTH", np.inf):  # every spread then reads as 0
         yield "Without texture", replace(model, leaves=Kitchen(training, Settings()).leaves(recipe))
     start = plan(kitchen)[0]
     yield "Without cross-validation", replace(model, leaves=kitchen.leaves(start), prior=kitchen.prior(start))

@@ -16,8 +16,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import hemseg
-from hemseg.io.adapters import as_scene
 from hemseg.io.manifests import load_manifest
+from hemseg.io.read.adapters import as_scene
 from hemseg.samples.splits import holdout
 
 SIDE = 256

@@ -7,12 +7,13 @@ import click
 
 from hemseg.cli import options
 from hemseg.cli.options import PATH
-from hemseg.cli.truth import truth_options
+from hemseg.samples.options import SampleOptions
 
 
 @click.command()
 @click.argument("map_path", metavar="MAP", type=PATH)
-@truth_options("The reference: a raster of codes, polygons, points or a CSV file.")
+@click.option("--truth", type=PATH, help="The reference: a raster of codes, polygons, points or a CSV file.")
+@options.settings_of(SampleOptions)
 @click.option(
     "--design",
     type=click.Choice(["regions", "stratified", "census"]),
@@ -37,9 +38,9 @@ def assess(
     map_path: Path, json_path: Path | None, csv_path: Path | None, report_path: Path | None, overwrite: bool, **how: Any
 ) -> None:
     """Report a map's areas and, given a reference, its accuracy. Any tool's map will do."""
-    from hemseg.io.targets import check_targets
+    from hemseg.io.write.targets import check_targets
     from hemseg.pipeline import assessment
-    from hemseg.pipeline.report import check_report_names
+    from hemseg.report.report import check_report_names
 
     outputs = {"json": json_path, "csv": csv_path, None: report_path}
     check_report_names([report_path])

@@ -7,13 +7,14 @@ import click
 
 from hemseg.cli import options
 from hemseg.cli.options import PATH
-from hemseg.cli.truth import truth_options
+from hemseg.samples.options import SampleOptions
 
 
 @click.command()
 @click.argument("clusters", type=PATH)
 @click.option("-o", "--output", type=PATH, required=True, help="The map to write.")
-@truth_options("Samples: each cluster takes the class that is commonest in it.")
+@click.option("--truth", type=PATH, help="Samples: each cluster takes the class that is commonest in it.")
+@options.settings_of(SampleOptions)
 @click.option("--names", type=PATH, help="A CSV file with the columns cluster, name and, if you like, colour.")
 @options.overwrite
 @options.execution

@@ -7,14 +7,16 @@ import sys
 import warnings
 from functools import partial
 from importlib import import_module
+from pkgutil import iter_modules
 from typing import Any
 
 import click
 
-from hemseg import __version__, progress
+from hemseg import __version__, cli, progress
 from hemseg.errors import HemsegError
 
-COMMANDS = ("classify", "label", "assess", "sample", "restore", "run", "demo")
+#: Every other module of this folder holds the command of its name.
+COMMANDS = tuple(each.name for each in iter_modules(cli.__path__) if each.name not in ("main", "options"))
 
 
 class _Commands(click.Group):

@@ -1,12 +1,11 @@
 """`hemseg restore`."""
 
-from pathlib import Path
 from typing import Any
 
 import click
 
 from hemseg.cli import options
-from hemseg.cli.reading import reading_options
+from hemseg.io.read.options import ReadOptions
 
 
 def _numbers(context: click.Context, parameter: click.Parameter, text: str | None) -> list[float] | None:
@@ -14,7 +13,7 @@ def _numbers(context: click.Context, parameter: click.Parameter, text: str | Non
 
 
 @click.command()
-@click.argument("scene", nargs=-1, required=True, type=options.PATH)
+@click.argument("scene", nargs=-1, required=True)
 @click.option("-o", "--output", required=True, type=options.PATH, help="The restored scene: .tif, .zarr or .nc.")
 @click.option("--edges", type=options.PATH, help="Also write edge strength, from 0 to 1.")
 @click.option(
@@ -31,12 +30,12 @@ def _numbers(context: click.Context, parameter: click.Parameter, text: str | Non
     help="Standard deviation of the noise, for all bands or for each. More smooths more.  [default: estimated]",
 )
 @click.option("--blur", type=float, default=0, metavar="SIGMA", help="Undo a Gaussian blur of SIGMA pixels.")
-@reading_options
+@options.settings_of(ReadOptions, into="reading")
 @options.tile
 @options.execution
 @options.seed
 @options.overwrite
-def restore(scene: tuple[Path, ...], **settings: Any) -> None:
+def restore(scene: tuple[str, ...], **settings: Any) -> None:
     """Remove noise and blur from a scene, keeping its edges.
 
     Several SCENE files are bands of one scene.

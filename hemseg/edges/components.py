@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hemseg.compiled import f32
 from hemseg.edges.field import Domain
 from hemseg.edges.noise import estimate_noise
+from hemseg.kernels.compiled import f32
 
 _TWIN_RESIDUAL = 1e-6
 _REACH = 1e6  # noise deviations from the centre; clipping there keeps float32 squares finite

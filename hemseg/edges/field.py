@@ -6,9 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from hemseg.compiled import f32
 from hemseg.edges import kernels
 from hemseg.edges.lattice import Lattice, links_between
+from hemseg.kernels.compiled import f32
 
 _STEEP = f32(100)  # the mean squared step, in noise variances, at which v starts from ½
 

@@ -6,7 +6,7 @@ its left or top end. `edge` is v and `weight` is w = κ + v²; both are 0 where 
 
 import numpy as np
 
-from hemseg.compiled import exp2, f32, inlined, kernel, log2, uniform
+from hemseg.kernels.compiled import exp2, f32, inlined, kernel, log2, uniform
 
 KAPPA = f32(1e-6)  # what still ties two pixels across an edge; more would bleed bright objects into their surroundings
 LINK_STREAMS = 6

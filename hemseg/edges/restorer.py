@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hemseg.compiled import f32
 from hemseg.edges import estimators
 from hemseg.edges.components import Components, find_components
 from hemseg.edges.field import Domain, Field, Scales
 from hemseg.edges.tuning import Risk, choose_scales
+from hemseg.kernels.compiled import f32
 from hemseg.tiling.grid import Window
 
 _TUNING_VALUES = 1 << 18

@@ -6,9 +6,9 @@ from functools import cache
 
 import numpy as np
 
-from hemseg.compiled import f32
 from hemseg.edges.estimators import Estimator, gaussian
 from hemseg.edges.field import Domain, Field, Scales
+from hemseg.kernels.compiled import f32
 from hemseg.tiling.execution import map_threads
 
 _NUDGE = f32(0.25)  # in noise deviations: large enough to feel links that break at a threshold

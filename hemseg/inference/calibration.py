@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from hemseg.inference.decisions import add_logs, keep_modes, softmax
-from hemseg.inference.windows import local_means
+from hemseg.kernels.neighbourhoods import local_means
 
 #: Added to each cue before its log is taken, so that no one cue can rule a class out.
 CUE_FLOORS = (1e-3, 1e-2, 1e-2, 1e-3)

@@ -5,8 +5,8 @@ Arrays are (y, class, x) float32 with padded rows. `coupling` is the paper's 2^N
 
 import numpy as np
 
-from hemseg.compiled import f32, inlined, kernel, uniform
-from hemseg.lanes import LANES, Lanes, load, normalise, spread, store
+from hemseg.kernels.compiled import f32, inlined, kernel, uniform
+from hemseg.kernels.lanes import LANES, Lanes, load, normalise, spread, store
 
 # Beyond this, a product of four links leaves float32's range; such neighbours never differ anyway.
 MAX_COUPLING = 18.0

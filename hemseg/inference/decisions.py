@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from hemseg.compiled import kernel
-from hemseg.lanes import LANES, exp2, if_greater, load, log2, maximum, normalise, spread, store
+from hemseg.kernels.compiled import kernel
+from hemseg.kernels.lanes import LANES, exp2, if_greater, load, log2, maximum, normalise, spread, store
 
 
 @kernel

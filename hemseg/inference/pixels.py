@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from hemseg.compiled import f32, kernel
-from hemseg.lanes import LANES, load, normalise, rough_exp2, spread, store
+from hemseg.kernels.compiled import f32, kernel
+from hemseg.kernels.lanes import LANES, load, normalise, rough_exp2, spread, store
 
 
 @kernel

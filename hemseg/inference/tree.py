@@ -7,8 +7,8 @@ and padding, tells its parent nothing.
 
 import numpy as np
 
-from hemseg.compiled import f32, kernel
-from hemseg.lanes import LANES, doubled, evens, load, normalise, odds, spread, store
+from hemseg.kernels.compiled import f32, kernel
+from hemseg.kernels.lanes import LANES, doubled, evens, load, normalise, odds, spread, store
 
 
 @kernel

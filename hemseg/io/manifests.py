@@ -14,7 +14,7 @@ from pydantic import AfterValidator, Field, HttpUrl, StrictInt, StrictStr, Valid
 
 from hemseg.errors import HemsegError
 from hemseg.io.documents import Table, beside_document, load_document
-from hemseg.io.samples import open_samples
+from hemseg.samples.base import Samples
 from hemseg.samples.fields import tidy
 
 log = logging.getLogger(__name__)
@@ -99,16 +99,15 @@ class Manifest(Table):
         samples, mask = (found[role][0] if role in found else None for role in ("samples", "mask"))
         return LocalFiles(tuple(found["scene"]), samples, mask)
 
-    def check_classes(self, path: Path, like: Any) -> None:
+    def check_classes(self, samples: Samples) -> None:
         """Refuse samples that hold a class which the manifest does not list."""
         if self.classes is None:
             return
-        samples = open_samples(path, like, self.field, self.layer, self.crs)
         listed = {tidy(str(each)).casefold() for each in self.classes}
         for code, name in zip(samples.legend.codes, samples.legend.names, strict=True):
             if tidy(name).casefold() not in listed and not (samples.coded and str(code) in listed):
                 raise HemsegError(
-                    f"{path.name} holds {name!r}, but the manifest's classes are {self.classes}; "
+                    f"{samples.name} holds {name!r}, but the manifest's classes are {self.classes}; "
                     "list each class by the name or the code that the file gives it"
                 )
 

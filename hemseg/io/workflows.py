@@ -1,12 +1,14 @@
 """Workflows: a manifest, the settings to classify it with, and the outputs to write."""
 
 from collections.abc import Collection, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import AfterValidator, Field, create_model
+from pydantic import AfterValidator, Field, ValidationInfo, create_model
 
 from hemseg.io.documents import NamedPath, Table, beside_document, load_document
+from hemseg.settings import Setting
 
 
 class Workflow(NamedTuple):
@@ -17,10 +19,9 @@ class Workflow(NamedTuple):
     outputs: dict[str, Path]
 
 
-def load_workflow(path: Path, settings: Mapping[str, Any], outputs: Collection[str]) -> Workflow:
-    """Read and check a workflow that may set these options, given with their types, and name these outputs."""
-    placed = AfterValidator(lambda value, info: beside_document(value, info) if isinstance(value, Path) else value)
-    setting_keys: dict[str, Any] = {name: _optional(name, Annotated[kind, placed]) for name, kind in settings.items()}
+def load_workflow(path: Path, settings: Mapping[str, Setting], outputs: Collection[str]) -> Workflow:
+    """Read and check a workflow that may give these settings and name these outputs."""
+    setting_keys: dict[str, Any] = {name: _optional(name, _type(each)) for name, each in settings.items()}
     output_keys: dict[str, Any] = {name: _optional(name, NamedPath) for name in outputs}
     output_keys["output"] = (NamedPath, Field(alias="map"))
     model = create_model(
@@ -33,6 +34,20 @@ def load_workflow(path: Path, settings: Mapping[str, Any], outputs: Collection[s
     )
     document: Any = load_document(path, model)
     return Workflow(document.manifest, _given(document.settings), _given(document.outputs))
+
+
+def _type(setting: Setting) -> Any:
+    if Path in setting.types:
+        return Annotated[Path | list[Path] if setting.repeated else Path, AfterValidator(partial(_placed, setting))]
+    if setting.types == (int,) and not setting.words:
+        return Annotated[int, Field(ge=setting.least, le=setting.most, strict=True)]
+    return Literal[setting.words] if setting.words and not setting.metavar else setting.kind
+
+
+def _placed(setting: Setting, value: Path | list[Path], info: ValidationInfo) -> Any:
+    if isinstance(value, list):
+        return [_placed(setting, each, info) for each in value]
+    return str(value) if str(value) in setting.words else beside_document(value, info)
 
 
 def _optional(name: str, kind: Any) -> tuple[Any, Any]:

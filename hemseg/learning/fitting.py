@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from hemseg.learning.familiarity import glance, reference_of
-from hemseg.learning.model import Model
-from hemseg.learning.precomputed import context_only
-from hemseg.learning.refining import adapt, refine
+from hemseg.learning.em.refining import adapt, refine
+from hemseg.learning.em.unsupervised import fit_unsupervised
 from hemseg.learning.settings import Settings
-from hemseg.learning.supervised import fit_supervised
-from hemseg.learning.training import gather
-from hemseg.learning.unsupervised import fit_unsupervised
+from hemseg.learning.supervised.precomputed import context_only
+from hemseg.learning.supervised.search import fit_supervised
+from hemseg.learning.supervised.training import gather
+from hemseg.model.checks import glance, reference_of
+from hemseg.model.model import Model
 from hemseg.samples.base import Samples
 from hemseg.tiling.scene import Scene
 
@@ -61,7 +61,7 @@ def _introduced(model: Model, scenes: Sequence[Scene], known: np.ndarray | None 
         if ((low > first[1]) | (high < first[0])).all():
             log.warning("%s and %s share no values in any band; check their units", scenes[0].name, scene.name)
     reference = reference_of(model.leaves, seen, seen if known is None else known)
-    return replace(model, bands=scenes[0].bands, reference=reference)
+    return replace(model, bands=scenes[0].bands, reading=scenes[0].reading, reference=reference)
 
 
 def _finished(model: Model, settings: Settings) -> Model:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from hemseg.errors import HemsegError
-from hemseg.likelihoods.features import Features
+from hemseg.features.pixels import Features
 
 MAX_UNREDUCED = 20
 _COMPONENTS = 15

@@ -5,8 +5,8 @@ from math import ceil, inf
 from typing import Any
 
 from hemseg.inference.hybrid import Prior
+from hemseg.learning.options import EM_PIXELS
 
-EM_PIXELS = 600_000
 _PAPER_LEVELS = 3
 
 

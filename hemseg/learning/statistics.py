@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hemseg.compiled import inlined, kernel
-from hemseg.lanes import LANES, add_up, if_greater, load, spread, store
-from hemseg.likelihoods.mixture import Mixture
+from hemseg.classifiers.mixture import Mixture
+from hemseg.kernels.compiled import inlined, kernel
+from hemseg.kernels.lanes import LANES, add_up, if_greater, load, spread, store
 
 #: float32 adds up this many pixels, and float64 the rest.
 _RUN = 512

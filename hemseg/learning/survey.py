@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from hemseg.errors import HemsegError
-from hemseg.learning.em import Batch
+from hemseg.features.pixels import Features, Pixels
+from hemseg.learning.em.iteration import Batch
+from hemseg.learning.options import EM_PIXELS
 from hemseg.learning.scaling import sample_runs
-from hemseg.learning.settings import EM_PIXELS
 from hemseg.learning.wild import Bounds
-from hemseg.likelihoods.features import Features, Pixels
 from hemseg.tiling.execution import map_threads, map_tiles
 from hemseg.tiling.grid import Grid, Window
 from hemseg.tiling.scene import Scene

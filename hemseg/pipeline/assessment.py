@@ -8,23 +8,23 @@ from typing import Any
 
 import numpy as np
 
+from hemseg.assessment.correspondence import CLUSTER_MATCHINGS, Correspondence, check_pairing, listed, pair_classes
+from hemseg.assessment.counting import Counter, Counts, mapped_classes
+from hemseg.assessment.estimators.calibration import Calibration, measure_calibration
+from hemseg.assessment.estimators.designs import Census, Design, Regions
+from hemseg.assessment.estimators.tally import Tally
+from hemseg.assessment.matching import MATCHINGS, Lesson, choose_matching, match_clusters
+from hemseg.assessment.results import count_lazily, is_lazy, on_grid_of, split_result
+from hemseg.assessment.strata import drawn_strata, stratified_design
 from hemseg.errors import HemsegError
-from hemseg.evaluation import pictures
-from hemseg.evaluation.calibration import Calibration, measure_calibration
-from hemseg.evaluation.correspondence import CLUSTER_MATCHINGS, Correspondence, check_pairing, listed, pair_classes
-from hemseg.evaluation.designs import Census, Design, Regions
-from hemseg.evaluation.findings import Mapped
-from hemseg.evaluation.pictures import EMPTY, Panel, class_indices
-from hemseg.evaluation.tally import Tally
-from hemseg.io.adapters import as_scene
-from hemseg.io.maps import open_map
-from hemseg.io.samples import open_samples
-from hemseg.pipeline.counting import Counter, Counts, mapped_classes
-from hemseg.pipeline.matching import MATCHINGS, Lesson, choose_matching, match_clusters
-from hemseg.pipeline.report import Report
-from hemseg.pipeline.results import count_lazily, is_lazy, on_grid_of, split_result
-from hemseg.pipeline.scoring import cluster_rows, scored, unscored
-from hemseg.pipeline.strata import drawn_strata, stratified_design
+from hemseg.io.labels.maps import open_map
+from hemseg.io.labels.samples import open_samples
+from hemseg.io.read.adapters import as_scene
+from hemseg.report import pictures
+from hemseg.report.findings import Mapped
+from hemseg.report.pictures import EMPTY, Panel, class_indices
+from hemseg.report.report import Report
+from hemseg.report.scoring import cluster_rows, scored, unscored
 from hemseg.samples.base import UNLABELLED, Samples
 from hemseg.tiling.scene import Scene
 

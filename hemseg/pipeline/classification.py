@@ -1,178 +1,138 @@
 """The whole job of `hemseg classify`: from files to map, model and report."""
 
 import logging
-from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hemseg.errors import HemsegError
-from hemseg.io.outputs import check_formats, write_job
-from hemseg.io.samples import open_samples
-from hemseg.io.scenes import ReadOptions, open_files
-from hemseg.io.targets import check_targets
+from hemseg.io.labels.samples import open_samples
+from hemseg.io.read.adapters import as_scene
+from hemseg.io.read.options import ReadOptions
+from hemseg.io.read.scenes import expand_patterns, open_files, scene_stem
+from hemseg.io.write.outputs import check_formats, write_job
+from hemseg.io.write.targets import check_targets
+from hemseg.pipeline.request import EM_OPTIONS, OUTPUT_LAYERS, SCENE, Request
 from hemseg.samples.base import Samples
 from hemseg.segmenter import Segmenter
+from hemseg.settings import build, changed, flag
 from hemseg.tiling.scene import Scene
 
 if TYPE_CHECKING:
-    from hemseg.pipeline.report import Report
-    from hemseg.pipeline.validation import Validation
+    from hemseg.assessment.validation import Validation
+    from hemseg.report.report import Report
 
 log = logging.getLogger(__name__)
 
-_SCENE = "{scene}"
 _REPORT_FOLDS = 5
-_OUTPUT_LAYERS = {"output": "label", "probabilities": "probability", "entropy": "entropy", "outliers": "outlier"}
-_PARAMETERS = {"classes": "n_classes", "seed": "random_state"}
-#: The options that shape a fit, and of those the ones that also apply to adapting a saved model.
-_EM_OPTIONS = ("learn_prior", "em_pixels", "max_iter")
-_FIT_OPTIONS = ("classes", "preset", "levels", "alpha", "beta", "covariance", "classifier", "refine", *_EM_OPTIONS)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Request:
-    """The options of `hemseg classify`, under the same names. None leaves a setting at `Segmenter`'s default."""
-
-    scenes: Sequence[Path]
-    output: Path
-    reading: ReadOptions = ReadOptions()  # noqa: RUF009 (it is frozen)
-    each: bool = False
-
-    classes: int | Literal["auto"] | None = None
-    train: Path | None = None
-    field: str | None = None
-    layer: str | None = None
-    crs: str | None = None
-    model: Path | None = None
-    adapt: bool = False
-    force: bool = False
-
-    preset: Literal["default", "paper"] | None = None
-    levels: int | Literal["auto", "full"] | None = None
-    alpha: float | None = None
-    beta: float | None = None
-    learn_prior: bool = False
-    covariance: Literal["full", "diagonal"] | None = None
-    classifier: Literal["forest", "precomputed"] | None = None
-    refine: bool = False
-    em_pixels: int | Literal["all"] | None = None
-    max_iter: int | None = None
-    tile: int | None = None
-    seed: int = 0
-
-    holdout: float | None = None
-    cv: int | None = None
-
-    probabilities: Path | None = None
-    entropy: Path | None = None
-    outliers: Path | None = None
-    save_model: Path | None = None
-    report: Path | None = None
-    overwrite: bool = False
-
-    def given(self, *names: str) -> dict[str, Any]:
-        """Those of these options that were set."""
-        return {name: value for name in names if (value := getattr(self, name)) is not None and value is not False}
-
-    @property
-    def is_scored(self) -> bool:
-        return bool(self.given("holdout", "cv", "report"))
 
 
 class Outcome(NamedTuple):
+    """The fitted model, the report if one was asked for, and the files written."""
+
     segmenter: Segmenter
     report: "Report | None"
     written: list[Path]
 
 
-def classify(request: Request) -> Outcome:
-    """Check everything that can be checked, fit or load a model, and write every output."""
-    _check_options(request)
-    groups = [[path] for path in request.scenes] if request.each else [list(request.scenes)]
-    saved = Segmenter.load(request.model) if request.model else None
-    screen = (saved or request).classifier != "precomputed"
-    scenes = [open_files(paths, _reading_for(paths[0], request), screen) for paths in groups]
-    rasters = [
-        {_OUTPUT_LAYERS[name]: _for(paths[0], path) for name, path in request.given(*_OUTPUT_LAYERS).items()}
-        for paths in groups
-    ]
-    written = [path for layers in rasters for path in layers.values()]
-    check_formats(written)
-    written += request.given("save_model", "report").values()
-    inputs = [*(path for scene in scenes for path in scene.sources), *request.given("train", "model").values()]
-    check_targets(written, inputs, request.overwrite)
-    labelled = _open_training(request, scenes, groups)
-    check_targets(written, [path for _, samples in labelled for path in samples.sources], request.overwrite)
+def classify(scene: Any, output: str | Path, **options: Any) -> Outcome:
+    """Do what `hemseg classify` does: fit or load a model, test it if asked, and write the map.
 
-    segmenter, validation = (_readied(saved, request, scenes), None) if saved else _fit(request, scenes, labelled)
+    Parameters
+    ----------
+    scene : a path, a list of paths, or an array or xarray object.
+    output : the class map, ending in .tif, .zarr or .nc.
+    **options : the command's options, with underscores for dashes. `train` may be anything that `open_samples` takes,
+        and `classifier` a scikit-learn classifier. `cv`, `holdout` or `report` gives a report.
+
+    Examples
+    --------
+    >>> outcome = hemseg.classify("scene.tif", "cover.tif", train="training.tif", cv=3)
+    >>> outcome.report.overall_accuracy.estimate > 0.9
+    True
+    """
+    scenes = list(scene) if isinstance(scene, list | tuple) else [scene]
+    return run(build(Request, options, scenes=scenes, output=Path(output)))
+
+
+def run(request: Request, check_samples: Callable[[Samples], None] = lambda samples: None) -> Outcome:
+    """Check everything that can be checked, fit or load a model, and write every output."""
+    request.check()
+    saved = Segmenter.load(request.model) if request.model else None
+    stems, scenes = zip(*_open_scenes(request, saved), strict=True)
+    rasters = [
+        {OUTPUT_LAYERS[name]: Path(_named(path, stem)) for name, path in request.given(*OUTPUT_LAYERS).items()}
+        for stem in stems
+    ]
+    written = _check_outputs(request, scenes, [path for layers in rasters for path in layers.values()])
+    labelled = _open_training(request, scenes, stems)
+    for _, samples in labelled:
+        check_samples(samples)
+        check_targets(written, samples.sources, request.overwrite)
+
+    segmenter, validation = (_apply(saved, request, scenes), None) if saved else _fit(request, scenes, labelled)
     _describe(segmenter)
     for scene, layers in zip(scenes, rasters, strict=True):
         write_job(segmenter.job(scene, tuple(layers)), layers, f"Classifying {scene.name}")
-    if request.save_model:
-        segmenter.save(request.save_model)
-    return Outcome(segmenter, _report(request, scenes[0], segmenter, validation), written)
+    if request.outputs.save_model:
+        segmenter.save(request.outputs.save_model)
+    report = _report(request, rasters[0]["label"], scenes[0], segmenter, validation) if request.is_scored else None
+    return Outcome(segmenter, report, written)
 
 
-def _flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
+def _is_path(value: Any) -> bool:
+    return isinstance(value, str | PathLike)
 
 
-def _check_options(request: Request) -> None:
-    def refuse(names: Sequence[str], reason: str) -> None:
-        if found := request.given(*names):
-            raise HemsegError(f"{_flag(next(iter(found)))} {reason}")
-
-    if not request.given("classes", "train", "model") and request.classifier != "precomputed":
-        raise HemsegError("say where the classes come from: --train SAMPLES, --classes N, or --model FILE")
-    if request.model:
-        unused = [name for name in ("train", *_FIT_OPTIONS) if not (request.adapt and name in _EM_OPTIONS)]
-        refuse(unused, "does not go with --model, which is already fitted")
-    else:
-        refuse(["adapt", "force"], "needs --model")
-    if not request.train:
-        refuse(["field", "layer", "crs", "holdout", "cv"], "needs --train")
-    elif not request.is_scored:
-        refuse(["classes"], "with --train only scores the clusters; add --report, or drop one of the two")
-    if request.holdout is not None:
-        refuse(["cv"], "does not go with --holdout; choose one way to test")
-    if request.each:
-        refuse(["holdout", "cv", "report"], "does not go with --each; score each map with `hemseg assess`")
-        refuse(["adapt"], "does not go with --each; adapt to one scene at a time")
-        plain = [name for name, path in request.given(*_OUTPUT_LAYERS).items() if _SCENE not in str(path)]
-        refuse(plain, f"needs {_SCENE} in its name with --each, as in {_SCENE}_map.tif")
-    shared = [name for name, path in request.given("save_model", "report").items() if _SCENE in str(path)]
-    refuse(shared, f"is one file for the whole run, so its name takes no {_SCENE}")
-    if request.report:
-        from hemseg.pipeline.report import check_report_names
-
-        check_report_names([request.report])
+def _named(pattern: Any, stem: str) -> Any:
+    """`pattern`, or each of a list of them, with a scene's name filled in."""
+    if isinstance(pattern, list | tuple):
+        return tuple(_named(each, stem) for each in pattern)
+    return str(pattern).replace(SCENE, stem) if _is_path(pattern) else pattern
 
 
-def _for(scene: Path, pattern: Path) -> Path:
-    return Path(str(pattern).replace(_SCENE, Path(scene).stem))
+def _open_scenes(request: Request, saved: Segmenter | None) -> list[tuple[str, Scene]]:
+    """Each scene, after the name that stands for it in paths."""
+    screen = (saved or request.fitting).classifier != "precomputed"
+    if not all(map(_is_path, request.scenes)):
+        if unusable := [*changed(request.reading), *request.given("each")]:
+            raise HemsegError(f"{flag(unusable[0])} applies to files, but the scene is an array; give its files")
+        return [("scene", as_scene(request.scenes[0] if len(request.scenes) == 1 else request.scenes, screen))]
+    paths, like = expand_patterns(request.scenes), saved.model_.reading if saved else None
+
+    def reading(stem: str) -> ReadOptions:
+        return replace(request.reading, mask=_named(request.reading.mask, stem))
+
+    groups = [[path] for path in paths] if request.each else [paths]
+    stems = [scene_stem(group[0]) for group in groups]
+    return [(stem, open_files(group, reading(stem), screen, like)) for stem, group in zip(stems, groups, strict=True)]
 
 
-def _reading_for(scene: Path, request: Request) -> ReadOptions:
-    mask = request.reading.mask
-    return (
-        request.reading if mask is None else replace(request.reading, mask=str(mask).replace(_SCENE, Path(scene).stem))
-    )
+def _check_outputs(request: Request, scenes: Sequence[Scene], rasters: list[Path]) -> list[Path]:
+    """Every path that will be written, once it is known that each can be."""
+    check_formats(rasters)
+    if request.outputs.report:
+        from hemseg.report.report import check_report_names
+
+        check_report_names([Path(request.outputs.report)])
+    written = [*rasters, *map(Path, request.given("save_model", "report").values())]
+    named = [Path(value) for value in request.given("train", "model").values() if _is_path(value)]
+    check_targets(written, [*(path for scene in scenes for path in scene.sources), *named], request.overwrite)
+    return written
 
 
-def _open_training(
-    request: Request, scenes: Sequence[Scene], groups: Sequence[Sequence[Path]]
-) -> list[tuple[Scene, Samples]]:
+def _open_training(request: Request, scenes: Sequence[Scene], stems: Sequence[str]) -> list[tuple[Scene, Samples]]:
     """The scenes that have samples. One file of samples need not reach all of several scenes."""
-    if not request.train:
+    if request.train is None:
         return []
     labelled, misses = [], []
-    for scene, paths in zip(scenes, groups, strict=True):
-        source = _for(paths[0], request.train)
+    for scene, stem in zip(scenes, stems, strict=True):
         try:
-            labelled.append((scene, open_samples(source, scene, request.field, request.layer, request.crs)))
+            labelled.append((scene, open_samples(_named(request.train, stem), scene, **changed(request.samples))))
         except HemsegError as error:
-            if source != request.train:
+            if _is_path(request.train) and SCENE in str(request.train):
                 raise
             misses.append((scene, error))
     if not labelled:
@@ -182,12 +142,8 @@ def _open_training(
     return labelled
 
 
-def _parameters(request: Request, *names: str) -> dict[str, Any]:
-    return {_PARAMETERS.get(name, name): value for name, value in request.given(*names, "tile").items()}
-
-
-def _readied(segmenter: Segmenter, request: Request, scenes: Sequence[Scene]) -> Segmenter:
-    segmenter.set_params(**_parameters(request, *_EM_OPTIONS))
+def _apply(segmenter: Segmenter, request: Request, scenes: Sequence[Scene]) -> Segmenter:
+    segmenter.set_params(**request.given(*EM_OPTIONS, "tile"))
     if request.adapt:
         return segmenter.adapt(scenes[0])
     if not request.force:
@@ -200,7 +156,7 @@ def _fit(
     request: Request, scenes: Sequence[Scene], labelled: Sequence[tuple[Scene, Samples]]
 ) -> tuple[Segmenter, "Validation | None"]:
     def fit(on: Sequence[Scene], samples: Sequence[Samples] | None) -> Segmenter:
-        return Segmenter(**_parameters(request, *_FIT_OPTIONS, "seed")).fit(on, samples)
+        return Segmenter(**vars(request.fitting)).fit(on, samples)
 
     if not labelled:
         return fit(scenes, None), None
@@ -211,17 +167,17 @@ def _fit(
             if other not in taught:
                 segmenter.check(other)
         return segmenter, None
-    from hemseg.pipeline.validation import validate
+    from hemseg.assessment.validation import validate
     from hemseg.samples.splits import cross_validation, holdout
 
-    scene, samples = labelled[0]
+    (scene, samples), seed, clustering = labelled[0], request.fitting.random_state, request.fitting.n_classes
     if request.holdout is None:
-        splits = cross_validation(samples, _REPORT_FOLDS if request.cv is None else request.cv, request.seed)
+        splits = cross_validation(samples, _REPORT_FOLDS if request.cv is None else request.cv, seed)
     else:
-        splits = [holdout(samples, request.holdout, request.seed)]
+        splits = [holdout(samples, request.holdout, seed)]
         samples = splits[0].train  # the map that is delivered is the one that is tested
-    final = fit([scene], None if request.classes else [samples])
-    refits = not request.classes and request.holdout is None
+    final = fit([scene], None if clustering else [samples])
+    refits = not clustering and request.holdout is None
     return final, validate(splits, lambda train: fit([scene], [train]) if refits else final, scene)
 
 
@@ -231,22 +187,24 @@ def _describe(segmenter: Segmenter) -> None:
     log.info("Model: %d classes, N = %d%s", len(segmenter.legend_), segmenter.levels_, em)
 
 
-def _report(request: Request, scene: Scene, segmenter: Segmenter, validation: "Validation | None") -> "Report | None":
-    if not request.is_scored:
-        return None
-    from hemseg.pipeline.reporting import classification_report
+def _report(
+    request: Request, map_path: Path, scene: Scene, segmenter: Segmenter, validation: "Validation | None"
+) -> "Report":
+    from hemseg.report.classification import classification_report
 
-    options = request.given(*(each.name for each in fields(request) if each.name not in ("reading", "overwrite")))
-    options |= {name: value for name, value in vars(request.reading).items() if value is not None}
-    settings = {name: _without_folders(value) for name, value in options.items()}
-    report = classification_report(_for(request.scenes[0], request.output), scene, segmenter, validation, settings)
-    if request.report:
-        report.save(request.report)
+    options = {"scenes": request.scenes, "output": request.output, "seed": request.fitting.random_state}
+    options |= {name: value for name, value in changed(request).items() if name != "overwrite"}
+    settings = {name: _publishable(value) for name, value in options.items()}
+    report = classification_report(map_path, scene, segmenter, validation, settings)
+    if request.outputs.report:
+        report.save(request.outputs.report)
     return report
 
 
-def _without_folders(value: Any) -> Any:
-    """Reports get published, and a folder's name may be private."""
+def _publishable(value: Any) -> Any:
+    """Reports get published, and a folder's name, a URL's query or an object's contents may be private."""
     if isinstance(value, list | tuple):
-        return [_without_folders(item) for item in value]
-    return value.name if isinstance(value, Path) else value
+        return [_publishable(item) for item in value]
+    if _is_path(value):
+        return str(value).partition("?")[0].replace("\\", "/").rstrip("/").rpartition("/")[2]
+    return value if isinstance(value, int | float) else type(value).__name__

@@ -6,11 +6,11 @@ import numpy as np
 from rasterio.crs import CRS
 from rasterio.transform import from_origin
 
-from hemseg.io.outputs import write_job
-from hemseg.io.stack import Band, BandStack, MemorySource
-from hemseg.io.targets import check_targets
+from hemseg.io.read.stack import Band, BandStack, MemorySource
+from hemseg.io.write.outputs import write_job
+from hemseg.io.write.targets import check_targets
 from hemseg.legend import Legend
-from hemseg.pipeline.classification import Outcome, Request, classify
+from hemseg.pipeline.classification import Outcome, classify
 from hemseg.tiling.grid import Grid
 from hemseg.tiling.job import Job, Layer
 
@@ -35,18 +35,8 @@ def run_demo(folder: Path, seed: int, overwrite: bool) -> Outcome:
     scene, truth, training, labels, entropy, report = paths = [folder / name for name in _FILES]
     check_targets(paths, [], overwrite)
     _write_inputs({"scene": scene, "truth": truth, "training": training}, np.random.default_rng(seed))
-    return classify(
-        Request(
-            scenes=[scene],
-            output=labels,
-            classes=len(_COVERS),
-            train=truth,
-            holdout=0.7,
-            entropy=entropy,
-            report=report,
-            overwrite=overwrite,
-        )
-    )
+    outputs = {"entropy": entropy, "report": report, "overwrite": overwrite}
+    return classify(scene, labels, classes=len(_COVERS), train=truth, holdout=0.7, **outputs)
 
 
 def _landscape(rng: np.random.Generator) -> np.ndarray:

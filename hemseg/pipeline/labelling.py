@@ -6,18 +6,18 @@ from pathlib import Path
 
 import numpy as np
 
+from hemseg.assessment.correspondence import Correspondence, listed, name_clusters
+from hemseg.assessment.counting import Counter, mapped_classes
+from hemseg.assessment.estimators.clusters import UNMATCHED, many_to_one
+from hemseg.assessment.matching import Lesson
 from hemseg.errors import HemsegError
-from hemseg.evaluation.clusters import UNMATCHED, many_to_one
-from hemseg.evaluation.correspondence import Correspondence, listed, name_clusters
-from hemseg.evaluation.tables import UNDEFINED, Table, table_text
-from hemseg.io.maps import ClassMap, open_map
-from hemseg.io.outputs import check_formats, write_job
-from hemseg.io.samples import open_samples
-from hemseg.io.targets import check_targets
+from hemseg.io.labels.maps import ClassMap, open_map
+from hemseg.io.labels.names import read_names
+from hemseg.io.labels.samples import open_samples
+from hemseg.io.write.outputs import check_formats, write_job
+from hemseg.io.write.targets import check_targets
 from hemseg.legend import MAX_CODE, Legend
-from hemseg.pipeline.counting import Counter, mapped_classes
-from hemseg.pipeline.matching import Lesson
-from hemseg.pipeline.names import read_names
+from hemseg.report.tables import UNDEFINED, Table, table_text
 from hemseg.tiling.grid import Window
 from hemseg.tiling.job import Job, Layer, Tile
 from hemseg.tiling.scene import Scene

@@ -4,14 +4,20 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from hemseg.io.outputs import check_formats, write_job
-from hemseg.io.scenes import ReadOptions, open_files
-from hemseg.io.targets import check_targets
+from hemseg.io.read.options import ReadOptions
+from hemseg.io.read.scenes import open_files
+from hemseg.io.write.outputs import check_formats, write_job
+from hemseg.io.write.targets import check_targets
 from hemseg.restoration import restoration_job
 
 
 def restore_files(
-    files: Sequence[Path], output: Path, edges: Path | None, reading: ReadOptions, overwrite: bool, **settings: Any
+    files: Sequence[str | Path],
+    output: Path,
+    edges: Path | None,
+    reading: ReadOptions,
+    overwrite: bool,
+    **settings: Any,
 ) -> list[Path]:
     """Restore a scene with the `settings` of `hemseg.restore`, and give the paths written."""
     paths = {"restored": output} | ({"edges": edges} if edges else {})

@@ -8,15 +8,15 @@ from pathlib import Path
 import numpy as np
 from rasterio import transform, warp
 
+from hemseg.assessment.areas import PixelAreas
+from hemseg.assessment.counting import TILE, Counter, mapped_classes
+from hemseg.assessment.estimators.allocation import allocate
+from hemseg.assessment.estimators.tally import Tally
+from hemseg.assessment.strata import ID_FIELD, point_id
 from hemseg.errors import HemsegError
-from hemseg.evaluation.allocation import allocate
-from hemseg.evaluation.areas import PixelAreas
-from hemseg.evaluation.tables import Table, table_text
-from hemseg.evaluation.tally import Tally
-from hemseg.io.maps import ClassMap, open_map
-from hemseg.io.targets import appearing_whole, check_targets
-from hemseg.pipeline.counting import TILE, Counter, mapped_classes
-from hemseg.pipeline.strata import ID_FIELD, point_id
+from hemseg.io.labels.maps import ClassMap, open_map
+from hemseg.io.write.targets import appearing_whole, check_targets
+from hemseg.report.tables import Table, table_text
 from hemseg.tiling.execution import map_tiles
 from hemseg.tiling.grid import Grid, Window
 

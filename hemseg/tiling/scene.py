@@ -1,6 +1,8 @@
 """What the rest of hemseg needs of a scene, wherever its pixels are."""
 
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -8,6 +10,11 @@ import numpy as np
 from hemseg.tiling.grid import Grid, Window
 
 MAX_BANDS = 2000
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How a scene's files were read. A model keeps it, to read such files the same way."""
 
 
 class Scene(ABC):
@@ -20,6 +27,9 @@ class Scene(ABC):
     block_shape: tuple[int, int] = (512, 512)
     #: The (band, y, x) float32 Dask array behind the scene, if reading means computing one.
     chunked: Any = None
+    #: The files read.
+    sources: tuple[Path, ...] = ()
+    reading: Reading = Reading()
 
     @abstractmethod
     def read(self, window: Window) -> np.ndarray:

@@ -10,7 +10,7 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 
 from hemseg import HemsegError, Segmenter
-from hemseg.io.models import _pack
+from hemseg.model.files import _pack
 from tests.scenes import layers, patches, plots, textured
 
 TRUTH = patches(0, (64, 64), 3)

@@ -12,7 +12,7 @@ import pytest
 import xarray as xr
 
 from hemseg import Segmenter, assess, open_scene, restore
-from hemseg.io.outputs import write_job
+from hemseg.io.write.outputs import write_job
 from tests.helpers import hemseg, read_raster, write_raster
 from tests.scenes import layers, observe, patches, plots, textured
 

@@ -16,7 +16,7 @@ from hemseg.cli.restore import restore as command
 from hemseg.edges import estimators
 from hemseg.edges.noise import estimate_noise
 from hemseg.errors import HemsegError
-from hemseg.io.adapters import as_scene
+from hemseg.io.read.adapters import as_scene
 from hemseg.restoration import restoration_job
 from hemseg.tiling.execution import running_on
 from tests.helpers import DATA, UTM, hemseg, needs_data, read_raster, write_raster

@@ -7,10 +7,10 @@ import pytest
 from scipy import special, stats
 
 from hemseg import HemsegError, Segmenter
+from hemseg.features.pixels import Features, Pixels
 from hemseg.inference.hybrid import Prior
-from hemseg.learning.em import Batch, Em, in_memory
+from hemseg.learning.em.iteration import Batch, Em, in_memory
 from hemseg.learning.statistics import Moments, Shrinkage
-from hemseg.likelihoods.features import Features, Pixels
 from tests.scenes import class_means, layers, matched_error, observe, patches, textured
 
 

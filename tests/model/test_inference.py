@@ -12,7 +12,7 @@ from hemseg.inference.calibration import CUE_FLOORS, calibrate
 from hemseg.inference.decisions import add_logs, entropy, keep_modes, modes, softmax
 from hemseg.inference.hybrid import Prior, context_gain, infer, pixel_marginals
 from hemseg.inference.pixels import sweep_pixels
-from hemseg.inference.windows import local_means, local_variances
+from hemseg.kernels.neighbourhoods import local_means, local_variances
 from tests.scenes import as_planes, from_planes
 
 seeded = settings(deadline=None, derandomize=True, max_examples=25)

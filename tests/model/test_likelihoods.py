@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 from scipy import stats
 from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
 
+from hemseg.classifiers.mixture import Mixture
+from hemseg.classifiers.network import Network
+from hemseg.classifiers.trees import Forest
+from hemseg.features.pixels import Features, Pixels
 from hemseg.learning.statistics import Moments
-from hemseg.likelihoods.classifiers import Forest
-from hemseg.likelihoods.features import Features, Pixels
-from hemseg.likelihoods.mixture import Mixture
-from hemseg.likelihoods.network import Network
 from tests.scenes import as_planes, from_planes
 
 seeded = settings(deadline=None, derandomize=True, max_examples=25)

@@ -12,12 +12,12 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
 
 from hemseg import HemsegError, Segmenter, open_samples
-from hemseg.io.adapters import as_scene
-from hemseg.learning.calibrating import CUE_FLOORS, fit_calibration
-from hemseg.learning.recipes import Kitchen
+from hemseg.features.pixels import Pixels
+from hemseg.io.read.adapters import as_scene
 from hemseg.learning.settings import Settings
-from hemseg.learning.training import gather
-from hemseg.likelihoods.features import Pixels
+from hemseg.learning.supervised.calibrating import CUE_FLOORS, fit_calibration
+from hemseg.learning.supervised.recipes import Kitchen
+from hemseg.learning.supervised.training import gather
 from tests.scenes import class_means, layers, matched_error, observe, patches, plots, textured
 
 TRUTH = patches(0, (128, 128))

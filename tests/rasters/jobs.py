@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hemseg.io.adapters import as_scene
+from hemseg.io.read.adapters import as_scene
 from hemseg.legend import Legend
 from hemseg.tiling.job import Job, Layer
 

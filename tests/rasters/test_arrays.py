@@ -14,9 +14,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from rasterio.control import GroundControlPoint
 
 from hemseg.errors import HemsegError
-from hemseg.io.adapters import as_scene, grid_of
-from hemseg.io.arrays import open_scene, to_dataset
-from hemseg.io.maps import open_map
+from hemseg.io.labels.maps import open_map
+from hemseg.io.read.adapters import as_scene, grid_of
+from hemseg.io.read.arrays import open_scene, to_dataset
 from hemseg.tiling.grid import Window
 from tests.helpers import UTM, write_raster
 from tests.rasters.jobs import LEGEND, expected, make_job, pixels, whole

@@ -5,8 +5,8 @@ import pytest
 import xarray as xr
 
 from hemseg.errors import HemsegError
-from hemseg.io.adapters import as_scene
-from hemseg.io.bands import match_bands
+from hemseg.io.read.adapters import as_scene
+from hemseg.io.read.bands import match_bands
 from tests.rasters.jobs import whole
 
 

@@ -8,10 +8,10 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from hemseg.errors import HemsegError
-from hemseg.io import blocks
-from hemseg.io.adapters import as_scene
-from hemseg.io.rasters import RasterFile
-from hemseg.io.stack import Band, BandStack
+from hemseg.io.read import blocks
+from hemseg.io.read.adapters import as_scene
+from hemseg.io.read.rasters import RasterFile
+from hemseg.io.read.stack import Band, BandStack
 from hemseg.tiling.execution import map_threads, running_on
 from hemseg.tiling.grid import Grid, Window
 from hemseg.tiling.job import Job

@@ -11,11 +11,11 @@ from distributed import Client, LocalCluster
 from numpy.testing import assert_array_equal
 
 from hemseg.errors import HemsegError
-from hemseg.io.adapters import as_scene
-from hemseg.io.arrays import open_scene, to_dataset
-from hemseg.io.maps import open_map
-from hemseg.io.outputs import write_job
-from hemseg.io.targets import appearing_whole, check_targets
+from hemseg.io.labels.maps import open_map
+from hemseg.io.read.adapters import as_scene
+from hemseg.io.read.arrays import open_scene, to_dataset
+from hemseg.io.write.outputs import write_job
+from hemseg.io.write.targets import appearing_whole, check_targets
 from tests.helpers import ROOT, write_raster
 from tests.rasters.jobs import expected, make_job, pixels, whole
 
@@ -43,7 +43,7 @@ def codes(path):
 def run_python(script, *arguments):
     prelude = """
 import resource, signal, sys, dask
-from hemseg.io.outputs import write_job
+from hemseg.io.write.outputs import write_job
 from tests.rasters.jobs import make_job
 dask.config.set(num_workers=1)
 scene, target, *rest = sys.argv[1:]
@@ -123,7 +123,7 @@ def test_a_full_disk_at_any_point_gives_an_error_and_no_output(tmp_path, out):
 import numpy as np, os, rasterio, netCDF4, sys
 sys.dont_write_bytecode = True  # the limit would leave a late import's cache cut short
 from hemseg.tiling.job import Job, Layer
-from hemseg.io.adapters import as_scene
+from hemseg.io.read.adapters import as_scene
 noise = np.random.default_rng(0).random((1024, 512), "float32")
 job = Job(as_scene(noise), (Layer("noise", "noise"),), lambda values, padded: {"noise": values[0]}, "", tile=128)
 around_the_size = range(2_090_000, 2_500_000, 40_000)

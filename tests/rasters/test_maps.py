@@ -9,7 +9,7 @@ import xarray as xr
 from numpy.testing import assert_array_equal
 
 from hemseg.errors import HemsegError
-from hemseg.io.maps import open_map
+from hemseg.io.labels.maps import open_map
 from hemseg.legend import Legend
 from tests.helpers import write_raster
 

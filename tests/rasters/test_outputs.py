@@ -15,10 +15,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from rasterio.control import GroundControlPoint
 
 from hemseg.errors import HemsegError
-from hemseg.io import geotiff
-from hemseg.io.adapters import as_scene
-from hemseg.io.maps import open_map
-from hemseg.io.outputs import check_formats, write_job
+from hemseg.io.labels.maps import open_map
+from hemseg.io.read.adapters import as_scene
+from hemseg.io.write import geotiff
+from hemseg.io.write.outputs import check_formats, write_job
 from hemseg.legend import Legend
 from hemseg.tiling.execution import running_on
 from tests.helpers import ROOT, UTM, read_raster, write_raster
@@ -153,8 +153,8 @@ def test_formats_are_checked_early(monkeypatch):
 def test_geotiff_to_geotiff_needs_no_heavy_library(scene, tmp_path):
     script = f"""
 import sys
-from hemseg.io.maps import open_map
-from hemseg.io.outputs import write_job
+from hemseg.io.labels.maps import open_map
+from hemseg.io.write.outputs import write_job
 from tests.rasters.jobs import make_job
 write_job(make_job({str(scene)!r}), {{"label": {str(tmp_path / "map.tif")!r}}}, "test")
 open_map({str(tmp_path / "map.tif")!r})

@@ -7,10 +7,11 @@ import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
 from hemseg.errors import HemsegError
-from hemseg.io.adapters import as_scene
-from hemseg.io.maps import open_map
-from hemseg.io.outputs import write_job
-from hemseg.io.scenes import ReadOptions, open_files
+from hemseg.io.labels.maps import open_map
+from hemseg.io.read.adapters import as_scene
+from hemseg.io.read.options import ReadOptions
+from hemseg.io.read.scenes import open_files
+from hemseg.io.write.outputs import write_job
 from tests.helpers import DATA, needs_data, read_raster
 from tests.rasters.jobs import expected, make_job, whole
 

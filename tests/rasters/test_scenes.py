@@ -13,10 +13,11 @@ from click.testing import CliRunner
 from numpy.testing import assert_allclose, assert_array_equal
 from rasterio.transform import from_origin
 
-from hemseg.cli.reading import reading_options
+from hemseg.cli.options import settings_of
 from hemseg.errors import HemsegError
-from hemseg.io.adapters import as_scene, grid_of
-from hemseg.io.scenes import ReadOptions, open_files
+from hemseg.io.read.adapters import as_scene, grid_of
+from hemseg.io.read.options import ReadOptions
+from hemseg.io.read.scenes import open_files
 from hemseg.tiling.grid import Window
 from tests.helpers import UTM, write_raster
 from tests.rasters.jobs import pixels, whole
@@ -337,7 +338,7 @@ def test_command_line_options_become_read_options():
     seen = []
 
     @click.command()
-    @reading_options
+    @settings_of(ReadOptions, into="reading")
     def command(reading):
         seen.append(reading)
 

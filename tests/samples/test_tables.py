@@ -3,7 +3,7 @@ import pytest
 import shapely
 
 from hemseg import HemsegError, open_samples
-from hemseg.io.tables import read_table
+from hemseg.io.labels.tables import read_table
 from tests.samples.drawing import in_world, utm_grid
 
 PIXELS = [(3, 5), (40, 70), (59, 0)]

@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from hemseg.io.maps import open_map
+from hemseg.io.labels.maps import open_map
 from tests.helpers import DATA, ROOT, hemseg, needs_data, read_raster
 from tests.workflows.site import edit, write_site
 

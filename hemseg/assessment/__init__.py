@@ -1,0 +1,1 @@
+"""Counting a map against a reference, and cross-validation."""

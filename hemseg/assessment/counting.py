@@ -1,0 +1,183 @@
+"""One pass over a map's tiles, which counts all that a report needs."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from hemseg.assessment.areas import PixelAreas
+from hemseg.assessment.correspondence import own_names
+from hemseg.assessment.estimators.calibration import count_probabilities
+from hemseg.assessment.estimators.tally import Columns, Tallies, Tally, count_pixels
+from hemseg.errors import HemsegError
+from hemseg.io.labels.maps import ClassMap
+from hemseg.legend import MAX_CLASSES, MAX_CODE, Legend
+from hemseg.report.findings import Mapped
+from hemseg.report.pictures import Lattice, Marks
+from hemseg.samples.base import CELL, UNLABELLED, Samples
+from hemseg.tiling.execution import map_tiles
+from hemseg.tiling.grid import Grid, Window
+from hemseg.tiling.job import tile_size
+from hemseg.tiling.scene import Scene
+
+TILE = 1024
+#: Stored probabilities are rounded, so their sums differ a little.
+_SUM_TOLERANCE = 1.25
+
+TileCounts = tuple[Mapping[str, Tally], Mapping[str, Marks]]
+
+
+class Counts(Tallies):
+    """Tallies and small pictures, gathered from tiles."""
+
+    def __init__(self, lattice: Lattice, tiles: Iterable[TileCounts] = ()) -> None:
+        super().__init__()
+        self.lattice = lattice
+        self._sketches: dict[str, np.ndarray] = {}
+        self.gather(tiles)
+
+    def gather(self, tiles: Iterable[TileCounts]) -> None:
+        for tallies, marks in tiles:
+            self.add(tallies)
+            for name, (cells, values) in marks.items():
+                self.sketch(name).ravel()[cells] = values
+
+    def sketch(self, name: str) -> np.ndarray:
+        if name not in self._sketches:
+            self._sketches[name] = self.lattice.blank()
+        return self._sketches[name]
+
+
+@dataclass
+class Counter:
+    """Counts a map's tiles into these tallies, whose keys "map" and "stratum" are codes, and "truth" and "train" are
+    indices into the samples' legends:
+
+    - "all": every pixel, by map and stratum;
+    - "labelled": what `truth` labels, by every key; with `by_point`, points that share a pixel each count;
+    - "taught": what `train` labels, by map and train;
+    - "probabilities": as "labelled", for calibration.
+
+    Its sketches are of the "map", and of the "truth" with the "map at truth".
+    """
+
+    name: str
+    grid: Grid
+    truth: Samples | None = None
+    train: Samples | None = None
+    strata: ClassMap | None = None
+    by_region: bool = False
+    by_point: bool = False
+
+    def __post_init__(self) -> None:
+        self.areas, self.lattice = PixelAreas.of(self.grid), Lattice.over(self.grid)
+
+    def run(self, classes: ClassMap, probabilities: Scene | None = None) -> Counts:
+        tiles = self.grid.tiles(tile_size(4 * len(probabilities.bands)) if probabilities else TILE)
+        return Counts(self.lattice, map_tiles(partial(self.read_and_count, classes, probabilities), tiles, "Counting"))
+
+    def read_and_count(self, classes: ClassMap, probabilities: Scene | None, window: Window) -> TileCounts:
+        values = probabilities.read(window) if probabilities and self._has_truth(window) else None
+        return self.count(window, classes.read(window), values)
+
+    def count(self, window: Window, codes: np.ndarray, probabilities: np.ndarray | None) -> TileCounts:
+        """Count one tile, given its (y, x) codes and (band, y, x) probabilities."""
+        layers = self._layers(window, codes)
+        tally = count_pixels(layers, self.areas.by_row(window))
+        tallies = {"all": tally.by("map", "stratum") if self.strata else tally.by("map")}
+        _check_class_count(self.name, len(np.unique(tallies["all"]["map"])) - 1)
+        marks = {"map": self.lattice.sample(window, codes)}
+        if self.train:
+            tallies["taught"] = tally.where(tally["train"] != UNLABELLED).by("map", "train")
+        if "truth" in layers:
+            tallies["labelled"] = tally.where(tally["truth"] != UNLABELLED)
+            marks |= self._marks(window, layers)
+            if self.by_point or probabilities is not None:
+                tallies |= self._count_one_by_one(window, layers, probabilities)
+        return tallies, marks
+
+    def _has_truth(self, window: Window) -> bool:
+        cells = self.grid.tiles(CELL, touching=window)
+        return self.truth is not None and (self.by_point or any(cell in self.truth.counts for cell in cells))
+
+    def _layers(self, window: Window, codes: np.ndarray) -> dict[str, np.ndarray]:
+        layers = {"map": codes}
+        if self.strata:
+            layers["stratum"] = self.strata.read(window)
+        if self.train:
+            layers["train"] = self.train.read(window)
+        if self.truth and self._has_truth(window):
+            layers["truth"] = self.truth.read(window)
+            if self.by_region:
+                layers["region"] = np.where(layers["truth"] == UNLABELLED, 0, self.truth.regions(window))
+        return layers
+
+    def _marks(self, window: Window, layers: Columns) -> dict[str, Marks]:
+        scored = layers["truth"] != UNLABELLED
+        if self.train:
+            scored &= layers["train"] == UNLABELLED
+        cells, pixels = self.lattice.pick(window, scored)
+        return {"truth": (cells, layers["truth"][pixels]), "map at truth": (cells, layers["map"][pixels])}
+
+    def _count_one_by_one(self, window: Window, layers: Columns, probabilities: np.ndarray | None) -> dict[str, Tally]:
+        if self.by_point and self.truth and (points := self.truth.points):
+            rows, columns, (height, width) = points.rows - window.top, points.columns - window.left, window.shape
+            inside = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
+            places, truth = rows[inside] * width + columns[inside], points.classes[inside]
+            extra = {"truth": truth, "point": np.flatnonzero(inside)}
+        else:
+            places, extra = np.flatnonzero(layers["truth"] != UNLABELLED), {}
+        keys = {name: layer.take(places) for name, layer in layers.items() if name != "region"}
+        tallies = {"labelled": Tally.of(keys | extra)} if self.by_point else {}
+        if probabilities is not None:
+            keys["truth"] = extra.get("truth", keys["truth"])
+            values = probabilities.reshape(len(probabilities), -1).take(places, axis=1)
+            tallies["probabilities"] = self._count_probabilities(values, keys)
+        return tallies
+
+    def _count_probabilities(self, values: np.ndarray, keys: Columns) -> Tally:
+        """Other tools store percentages or bytes, so each pixel's values are divided by their sum."""
+        sums = values.sum(0)
+        if not (known := sums > 0).all():
+            values, sums, keys = values[:, known], sums[known], {name: key[known] for name, key in keys.items()}
+        if sums.size and (values.min() < 0 or sums.max() > _SUM_TOLERANCE * sums.min()):
+            raise HemsegError(
+                f"the probabilities' bands sum to between {sums.min():.4g} and {sums.max():.4g}, with values from "
+                f"{values.min():.4g}; give one band for each class, never negative and with the same sum at every pixel"
+            )
+        return count_probabilities(values / sums, keys)
+
+
+def mapped_classes(classes: ClassMap, every_pixel: Tally, in_hectares: bool, n_bands: int = 0) -> Mapped:
+    """The classes that a map holds or names. A bare palette adds none, unless it has one for each of `n_bands`."""
+    found = every_pixel.by("map")
+    found = found.where(found["map"] != classes.nodata)
+    if not len(found):
+        raise HemsegError(f"{classes.name} holds only nodata; give a map with classes")
+    _check_class_count(classes.name, len(found))
+    codes = set(found["map"].tolist())
+    if min(codes) < 0 or max(codes) > MAX_CODE:
+        raise HemsegError(
+            f"{classes.name} holds values from {min(codes)} to {max(codes)}, but class codes must lie in 0 to "
+            f"{MAX_CODE}; declare the odd one as the map's nodata value"
+        )
+    if (declared := classes.legend) and (own_names(declared) or len(declared) == n_bands):
+        codes.update(declared.codes)
+    details = (
+        (dict(zip(declared.codes, each, strict=True)) for each in (declared.names, declared.colours))
+        if declared
+        else ()
+    )
+    legend = Legend.of(codes, *details)
+    indices = np.searchsorted(legend.codes, found["map"])
+    pixels, areas = (np.bincount(indices, found[name], len(legend)) for name in ("pixels", "area"))
+    return Mapped(legend, pixels, areas, in_hectares)
+
+
+def _check_class_count(name: str, found: int) -> None:
+    if found > MAX_CLASSES:
+        raise HemsegError(
+            f"{name} holds at least {found:,} different values, but the limit is {MAX_CLASSES} classes; "
+            "give a map of class codes, not of measurements or ids"
+        )

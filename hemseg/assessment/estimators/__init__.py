@@ -1,0 +1,1 @@
+"""Estimators of accuracy, area and calibration, on tables of counts."""

@@ -1,0 +1,165 @@
+"""Score a way of fitting on held-out regions, inferring only around the test pixels."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, TypeVar
+
+import numpy as np
+
+from hemseg.assessment.counting import Counts, TileCounts
+from hemseg.assessment.estimators.calibration import Calibration, count_probabilities, measure_calibration
+from hemseg.assessment.estimators.clusters import UNMATCHED, many_to_one
+from hemseg.assessment.estimators.tally import Tally, count_pixels
+from hemseg.errors import HemsegError
+from hemseg.legend import Legend
+from hemseg.report.pictures import Lattice, class_indices
+from hemseg.samples.base import UNLABELLED, Samples
+from hemseg.samples.splits import Split
+from hemseg.tiling.execution import map_tiles
+from hemseg.tiling.grid import Window
+from hemseg.tiling.job import Job
+from hemseg.tiling.scene import Scene
+
+if TYPE_CHECKING:
+    from hemseg.segmenter import Segmenter
+
+log = logging.getLogger(__name__)
+
+#: What one more window costs to read and set up, in pixels.
+_WINDOW_COST = 96**2
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Validation:
+    """The pooled test pixels of one or more splits."""
+
+    legend: Legend
+    #: Keyed by "region", and by the indices "truth", "map" and "per_pixel". The last two are `len(legend)` where a
+    #: cluster matched no class. "found" is the index of the class or cluster in the fitted model.
+    tally: Tally
+    description: str
+    calibration: Calibration | None
+    #: For an unsupervised fit, the (cluster, class) table of training pixels.
+    taught: np.ndarray | None
+    left_out: dict[str, int]
+    untested: tuple[str, ...]
+    folds: int
+    #: Small pictures: 1 where a test pixel is wrong and 0 where right; 0 for training only, else the fold from 1.
+    errors: np.ndarray
+    split: np.ndarray
+
+
+def validate(splits: Sequence[Split], fit: Callable[[Samples], "Segmenter"], scene: Scene) -> Validation:
+    """Fit on each split's training part, and classify its test part with and without context."""
+    first, counts, taught = splits[0], Counts(Lattice.over(scene.grid)), []
+    legend = first.test.legend
+    for split in splits[:2]:  # between them, two folds train on every sample
+        _sketch_training(split.train, counts)
+    for fold, split in enumerate(splits, start=1):
+        log.info("Testing on %s", f"fold {fold} of {len(splits)}" if splits[1:] else "the held-out regions")
+        segmenter = fit(split.train)
+        layers = ("label", "probability") if segmenter.supervised_ else ("label",)
+        jobs = segmenter.job(scene, layers=layers), segmenter.job(scene, layers=("label",), context=False)
+        if segmenter.supervised_:
+            classes = class_indices(np.array(segmenter.legend_.codes), legend)
+        else:
+            taught.append(_clusters_by_class(jobs[0], split.train, segmenter.legend_))
+            classes = many_to_one(taught[-1])
+        classes = np.where(classes == UNMATCHED, len(legend), classes)
+        test = _Test(split.test, *jobs, segmenter.legend_, classes, counts.lattice, fold)
+        counts.gather(_around(split.test, jobs[0], test, "Testing"))
+    on_data = counts["test"]["found"] >= 0
+    if not on_data.any():
+        raise HemsegError(f"every test pixel of {first.test.name} is nodata in {scene.name}; add samples on its data")
+    return Validation(
+        legend=legend,
+        tally=counts["test"].where(on_data),
+        description=first.description,
+        calibration=None if taught else measure_calibration(counts["probabilities"], np.arange(len(legend))),
+        taught=np.sum(taught, axis=0) if taught else None,
+        left_out={
+            "near training pixels": sum(split.lost_to_buffer for split in splits),
+            "on nodata": counts["test"].where(~on_data).pixels,
+        },
+        untested=first.untested,
+        folds=len(splits),
+        errors=counts.sketch("errors"),
+        split=counts.sketch("split"),
+    )
+
+
+@dataclass(frozen=True)
+class _Test:
+    """Counts one window of a test part. `classes` is the samples' index for each class of the `fitted` legend."""
+
+    samples: Samples
+    with_context: Job
+    per_pixel: Job
+    fitted: Legend
+    classes: np.ndarray
+    lattice: Lattice
+    fold: int
+
+    def __call__(self, window: Window) -> TileCounts:
+        truth, result = self.samples.read(window), self.with_context.compute(window)
+        tested = truth != UNLABELLED
+        found, alone = (class_indices(each["label"], self.fitted) for each in (result, self.per_pixel.compute(window)))
+        layers = {"truth": truth, "found": found, "map": self.classes[found], "per_pixel": self.classes[alone]}
+        layers["region"] = self.samples.regions(window)
+        tallies = {"test": Tally.of({name: layer[tested] for name, layer in layers.items()})}
+        tested &= found >= 0
+        if "probability" in result:
+            values = np.zeros((len(self.samples.legend), np.count_nonzero(tested)), np.float32)
+            values[self.classes] = result["probability"][:, tested]
+            tallies["probabilities"] = count_probabilities(values, {"truth": truth[tested]})
+        cells, pixels = self.lattice.pick(window, tested)
+        wrong = layers["map"][pixels] != truth[pixels]
+        return tallies, {"errors": (cells, wrong), "split": (cells, np.full(len(cells), self.fold))}
+
+
+def _clusters_by_class(job: Job, train: Samples, clusters: Legend) -> np.ndarray:
+    tally = Tally.merged(list(_around(train, job, partial(_count_clusters, job, train), "Matching clusters")))
+    tally = tally.with_keys(map=class_indices(tally["map"], clusters))
+    return tally.where((tally["map"] >= 0) & (tally["truth"] >= 0)).table(
+        "map", "truth", (len(clusters), len(train.legend))
+    )
+
+
+def _count_clusters(job: Job, train: Samples, window: Window) -> Tally:
+    return count_pixels({"map": job.compute(window)["label"], "truth": train.read(window)}, 1.0)
+
+
+def _sketch_training(train: Samples, counts: Counts) -> None:
+    for cell in train.counts:
+        cells, _ = counts.lattice.pick(cell, train.read(cell) != UNLABELLED)
+        counts.sketch("split").ravel()[cells] = 0
+
+
+def _around(samples: Samples, job: Job, count: Callable[[Window], Result], description: str) -> Iterator[Result]:
+    windows = [box for cell in samples.counts for box in cover(samples.read(cell) != UNLABELLED, cell, job)]
+    return map_tiles(count, windows, description)
+
+
+def cover(wanted: np.ndarray, window: Window, job: Job) -> list[Window]:
+    """Disjoint windows that hold every `wanted` pixel of `window`: one box, or its halves' covers if cheaper."""
+    rows, columns = np.flatnonzero(wanted.any(1)), np.flatnonzero(wanted.any(0))
+    if not len(rows):
+        return []
+    top, left = window.top + int(rows[0]), window.left + int(columns[0])
+    box = Window(top, left, window.top + int(rows[-1]) + 1, window.left + int(columns[-1]) + 1)
+    (height, width), fits = box.shape, max(box.shape) <= job.tile
+    if fits and height * width <= _WINDOW_COST:
+        return [box]
+    if height >= width:
+        halves = box._replace(bottom=top + height // 2), box._replace(top=top + height // 2)
+    else:
+        halves = box._replace(right=left + width // 2), box._replace(left=left + width // 2)
+    parts = [part for half in halves for part in cover(wanted[half.within(window)], half, job)]
+    return [box] if fits and _cost([box], job) <= _cost(parts, job) else parts
+
+
+def _cost(windows: Sequence[Window], job: Job) -> int:
+    return sum(_WINDOW_COST + height * width for height, width in (job.padded(each).shape for each in windows))

@@ -1,1 +1,0 @@
-"""Accuracy estimators and the report."""

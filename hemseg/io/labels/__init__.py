@@ -1,0 +1,1 @@
+"""Class maps and samples from files and arrays."""

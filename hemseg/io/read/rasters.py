@@ -1,0 +1,217 @@
+"""Files that GDAL reads, as sources of bands."""
+
+import logging
+import os
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from threading import Lock, Semaphore
+from typing import Any
+from weakref import WeakSet
+
+import numpy as np
+import rasterio
+from rasterio._err import CPLE_BaseError
+from rasterio.enums import ColorInterp, MaskFlags
+from rasterio.env import get_gdal_config, set_gdal_config
+from rasterio.errors import NotGeoreferencedWarning, RasterioError
+
+from hemseg.errors import HemsegError
+from hemseg.io.read.blocks import MIB, Block, Source, cache_shape, sample, union
+from hemseg.io.read.stack import Band, require_real
+from hemseg.tiling.grid import Grid, Window
+
+log = logging.getLogger(__name__)
+
+GDAL_ERRORS = (RasterioError, CPLE_BaseError)
+_PICTURE_DRIVERS = ("PNG", "GIF", "BMP")
+_MAX_IDLE_HANDLES = 192  # below every system's limit on open files
+_idle_handles: WeakSet = WeakSet()
+_gdal_cache = 0
+_opening = Lock()  # warning filters are shared by all threads
+
+
+def limit_gdal_cache(size: int = 32 * MIB) -> None:
+    """Keep GDAL's cache at the most that was ever asked for here. Left alone it fills 5% of the machine's memory."""
+    global _gdal_cache
+    _gdal_cache = max(_gdal_cache, size)
+    if "GDAL_CACHEMAX" not in os.environ and get_gdal_config("GDAL_CACHEMAX") != _gdal_cache:
+        set_gdal_config("GDAL_CACHEMAX", _gdal_cache)
+
+
+def is_address(path: str | Path) -> bool:
+    """Whether this is a URL or one of GDAL's connection strings rather than a file's name."""
+    return bool(re.match(r"/vsi|\w{2,}:", str(path))) and not Path(path).exists()
+
+
+def root_cause(error: BaseException) -> str:
+    return root_cause(error.__cause__) if error.__cause__ else str(error)
+
+
+def open_quietly(path: str | Path, mode: str = "r", **options: Any) -> Any:
+    """`rasterio.open`, without its warning about plain images."""
+    with _opening, warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
+        return rasterio.open(path, mode, **options)
+
+
+def open_dataset(path: str | Path) -> rasterio.DatasetReader:
+    if not is_address(path) and not Path(path).exists():
+        raise HemsegError(f"{path} does not exist; check its name and folder")
+    try:
+        return open_quietly(path)
+    except GDAL_ERRORS as error:
+        raise HemsegError(f"cannot open {path} as a raster ({error}); give an image file, such as a GeoTIFF") from error
+
+
+def files_behind(path: str | Path) -> tuple[Path, ...]:
+    """A raster's file and sidecars, and for a VRT its sources, however deep."""
+    with open_dataset(path) as dataset:
+        return _files_of(dataset, set())
+
+
+def _files_of(dataset: rasterio.DatasetReader, seen: set[Path]) -> tuple[Path, ...]:
+    files = [Path(name).resolve() for name in dataset.files if Path(name).exists()]
+    nested = [file for file in files[1:] if file.suffix.lower() == ".vrt" and file not in seen]
+    seen.update(files)
+    for file in nested:
+        with open_dataset(file) as inner:
+            files += _files_of(inner, seen)
+    return tuple(dict.fromkeys(files))
+
+
+def stamp(files: Sequence[Path]) -> str:
+    """Text that changes when one of the files does."""
+    return repr([(str(file), (status := file.stat()).st_size, status.st_mtime_ns) for file in files])
+
+
+class RasterFile(Source):
+    """A GDAL dataset. Threads take turns with a pool of handles, which are never pickled."""
+
+    def __init__(self, dataset: rasterio.DatasetReader) -> None:
+        self.address = dataset.name if is_address(dataset.name) else str(Path(dataset.name).absolute())
+        self.name = Path(dataset.name).name
+        for dtype in set(dataset.dtypes):
+            require_real(self.name, "complex64" if dtype.startswith("complex") else dtype)
+        self.dtype = np.result_type(*set(dataset.dtypes))
+        self.mixed_types = len(set(dataset.dtypes)) > 1
+        self.grid = _grid(dataset)
+        self.virtual = dataset.driver == "VRT"
+        self.pixel_bytes = dataset.count * self.dtype.itemsize
+        self.block_shape = cache_shape(self._native_shape(dataset), self.grid, self.pixel_bytes)
+        self.files = _files_of(dataset, set())
+        self.stamp = stamp(self.files[:1])
+        self._open_pool()
+        self.alpha: int | None = None
+        flags = dataset.mask_flag_enums[0]
+        self.mask_band = MaskFlags.per_dataset in flags and MaskFlags.alpha not in flags
+        if dataset.count > 1 and ColorInterp.alpha in dataset.colorinterp:
+            self.alpha = _true_alpha(self, dataset.colorinterp.index(ColorInterp.alpha))
+        self.masked = self.mask_band or self.alpha is not None
+
+    def _native_shape(self, dataset: rasterio.DatasetReader) -> tuple[int, int]:
+        if self.virtual:  # a VRT's own block size says nothing of its sources
+            return (512, 512) if self.pixel_bytes <= 64 else (256, 256)
+        return dataset.block_shapes[0]
+
+    def _open_pool(self) -> None:
+        self._idle: list[rasterio.DatasetReader] = []
+        # A VRT's blocks straddle those of its sources, which GDAL caches for each handle apart: so use few handles.
+        self._turn = Semaphore(max(1, (os.cpu_count() or 1) // 4)) if self.virtual else nullcontext()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._open_pool()
+
+    @contextmanager
+    def _handle(self) -> Iterator[rasterio.DatasetReader]:
+        with self._turn:
+            try:
+                dataset = self._idle.pop()
+            except IndexError:
+                source_rows = 1536 * min(self.grid.width, 12_000) * self.pixel_bytes if self.virtual else 0
+                limit_gdal_cache(int(np.clip(source_rows, 32 * MIB, 256 * MIB)))
+                dataset = open_dataset(self.address)
+            yield dataset
+            if dataset in _idle_handles or len(_idle_handles) < _MAX_IDLE_HANDLES:
+                _idle_handles.add(dataset)
+                self._idle.append(dataset)
+
+    def load(self, indices: tuple[int, ...], window: Window) -> Block:
+        if self.files and not (self.files[0].exists() and stamp(self.files[:1]) == self.stamp):
+            raise HemsegError(f"{self.address} has changed or gone since it was opened; open it again")
+        numbers = [index + 1 for index in (indices if self.alpha is None else (*indices, self.alpha))]
+        try:
+            with self._handle() as dataset:
+                if self.mixed_types:
+                    values = np.stack([dataset.read(n, window=window.ranges, out_dtype=self.dtype) for n in numbers])
+                else:
+                    values = dataset.read(numbers, window=window.ranges)
+                gaps = dataset.read_masks(1, window=window.ranges) == 0 if self.mask_band else None
+        except GDAL_ERRORS as error:
+            raise HemsegError(
+                f"cannot read the pixels of {self.address} ({root_cause(error)}); "
+                "it is damaged or incomplete, so fetch or export it again"
+            ) from error
+        return Block(values, gaps) if self.alpha is None else Block(values[:-1], union(gaps, values[-1] == 0))
+
+    def fingerprint(self) -> str:
+        return self.address + stamp(self.files)
+
+
+def _grid(dataset: rasterio.DatasetReader) -> Grid:
+    points, crs = dataset.gcps
+    if points and dataset.transform.is_identity:
+        return Grid(dataset.height, dataset.width, crs=crs or None, gcps=tuple(points))
+    return Grid(dataset.height, dataset.width, dataset.transform, dataset.crs or None)
+
+
+def _true_alpha(source: RasterFile, index: int) -> int | None:
+    """`index`, unless that band holds measurements: GDAL tags any fourth 8-bit band as alpha."""
+    other, alpha = sample(source, (0 if index else 1, index))
+    shown = alpha[alpha > 0]
+    if shown.size:
+        opaque = np.count_nonzero(shown == shown.max())
+        is_alpha = opaque > shown.size / 5 and shown.size - opaque < alpha.size / 2
+    else:
+        is_alpha = other.min() == other.max()
+    if not is_alpha:
+        log.info("Band %d of %s is tagged as alpha but holds measurements, so it is a band", index + 1, source.name)
+    return index if is_alpha else None
+
+
+class _PalettedPicture(RasterFile):
+    """The red, green and blue of a picture whose pixels are only places in a palette."""
+
+    def __init__(self, dataset: rasterio.DatasetReader) -> None:
+        super().__init__(dataset)
+        palette = dataset.colormap(1)
+        self.palette = np.array([palette.get(code, (0, 0, 0, 0)) for code in range(256)], np.uint8).T
+        self.masked = True
+
+    def load(self, indices: tuple[int, ...], window: Window) -> Block:
+        (codes,), gaps = super().load((0,), window)
+        return Block(self.palette[list(indices)][:, codes], union(gaps, self.palette[3, codes] == 0))
+
+
+def raster_bands(path: str | Path, colours: bool) -> list[Band]:
+    """Every band of a file, or of its subdatasets, but for true alpha. `colours` expands a picture's palette."""
+    with open_dataset(path) as dataset:
+        if not dataset.count:
+            if not dataset.subdatasets:
+                raise HemsegError(f"{path} holds no raster bands; give an image file, such as a GeoTIFF")
+            return [band for part in dataset.subdatasets for band in raster_bands(part, colours)]
+        if dataset.driver in _PICTURE_DRIVERS and colours and dataset.colorinterp == (ColorInterp.palette,):
+            picture = _PalettedPicture(dataset)
+            return [Band(picture, channel) for channel in range(3)]
+        source = RasterFile(dataset)
+        details = zip(dataset.descriptions, dataset.nodatavals, dataset.scales, dataset.offsets, strict=True)
+        return [
+            Band(source, index, (name or "").strip(), nodata, scale, offset)
+            for index, (name, nodata, scale, offset) in enumerate(details)
+            if index != source.alpha
+        ]

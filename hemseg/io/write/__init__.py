@@ -1,0 +1,1 @@
+"""Layers to GeoTIFF, NetCDF and Zarr."""

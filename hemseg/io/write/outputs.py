@@ -1,0 +1,137 @@
+"""Run a job once, and write its layers to files."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from hemseg.errors import HemsegError, import_extra
+from hemseg.io.read.rasters import GDAL_ERRORS, root_cause
+from hemseg.io.write.geotiff import GeoTiffWriter
+from hemseg.io.write.targets import appearing_whole, check_targets
+from hemseg.io.write.writers import Writer
+from hemseg.tiling.execution import map_tiles
+from hemseg.tiling.grid import Window
+from hemseg.tiling.job import Job, Layer, Tile
+
+if TYPE_CHECKING:
+    from hemseg.io.write.zarr_stores import PartialStore
+
+log = logging.getLogger(__name__)
+
+_GEOTIFF = (".tif", ".tiff")
+#: The other suffixes, with the module and the extra that each needs.
+_EXTRAS = {".zarr": ("zarr", "zarr"), ".nc": ("netCDF4", "netcdf")}
+
+
+def check_formats(paths: Any) -> None:
+    """Refuse an unknown suffix, or a format whose extra is missing. Takes paths, or a mapping to them."""
+    for path in filter(None, paths.values() if isinstance(paths, Mapping) else paths):
+        suffix = Path(path).suffix.lower()
+        if suffix not in (*_GEOTIFF, *_EXTRAS):
+            raise HemsegError(f"cannot tell a raster format from the name {path}; end it in .tif, .zarr or .nc")
+        if suffix in _EXTRAS and find_spec(_EXTRAS[suffix][0]) is None:
+            import_extra(*_EXTRAS[suffix])
+
+
+def write_job(job: Job, paths: Mapping[str, Path], description: str) -> None:
+    """Write the named layers in one pass over the tiles, replacing what is there. None appears until all are whole."""
+    targets = {name: Path(path) for name, path in paths.items()}
+    check_formats(targets)
+    check_targets(targets.values(), getattr(job.scene, "sources", ()), overwrite=True)
+    layers = {layer.name: layer for layer in job.layers}
+    with ExitStack() as stack:
+        drafts = {name: stack.enter_context(appearing_whole(path)) for name, path in targets.items()}
+        stores: dict[str, PartialStore] = {}
+        writers: dict[str, Writer] = {}
+        for name, path in targets.items():
+            with _writing(path):
+                if path.suffix.lower() == ".zarr":
+                    from hemseg.io.write.zarr_stores import resuming
+
+                    stores[name] = stack.enter_context(resuming(job, layers[name], path))
+                else:
+                    writers[name] = stack.enter_context(closing(_writer(job, layers[name], drafts[name])))
+        _run(_TileWork(job, tuple(layers[name] for name in targets), stores), writers, targets, description)
+        for name, writer in writers.items():
+            with _writing(targets[name]):
+                writer.finish()
+        for name, store in stores.items():
+            with _writing(targets[name]):
+                store.finish(drafts[name])
+
+
+def _writer(job: Job, layer: Layer, draft: Path) -> Writer:
+    if draft.suffix.lower() in _GEOTIFF:
+        return GeoTiffWriter(job, layer, draft)
+    from hemseg.io.write.netcdf import NetCdfWriter
+
+    return NetCdfWriter(job, layer, draft)
+
+
+@dataclass(frozen=True)
+class _TileWork:
+    """A worker's part: compute a tile, pack it, and write it to the Zarr stores. Other layers go back to the caller."""
+
+    job: Job
+    layers: tuple[Layer, ...]
+    stores: "dict[str, PartialStore]"
+
+    def __call__(self, window: Window) -> tuple[bool, Tile]:
+        tile = self.job.compute(window)
+        valid = any(_has_data(tile[layer.name], layer) for layer in self.layers)
+        stored = {layer.name: _as_stored(tile[layer.name], layer) for layer in self.layers}
+        for name, store in self.stores.items():
+            with _writing(store.target):
+                store.write(window, stored.pop(name), valid)
+        return valid, stored
+
+
+def _has_data(values: np.ndarray, layer: Layer) -> bool:
+    def holds_data(part: np.ndarray) -> bool:
+        return not (part == layer.nodata if layer.legend else np.isnan(part)).all()
+
+    return holds_data(values[..., :1, :]) or holds_data(values)  # the first row nearly always settles it
+
+
+def _as_stored(values: np.ndarray, layer: Layer) -> np.ndarray:
+    if not layer.precision:
+        return values.astype(layer.dtype, copy=False)
+    from hemseg.io.write.packing import pack
+
+    return pack(values, layer.precision)
+
+
+def _run(work: _TileWork, writers: Mapping[str, Writer], targets: Mapping[str, Path], description: str) -> None:
+    windows = work.job.windows()
+    records = [store.finished() for store in work.stores.values()]
+    # GeoTIFF and NetCDF start from nothing, so with one of them every tile is needed again.
+    todo = [window for window in windows if writers or not all(window[:2] in record for record in records)]
+    if len(todo) < len(windows):
+        log.info("Resuming: %d of %d tiles are already written", len(windows) - len(todo), len(windows))
+    any_valid = any(any(record.values()) for record in records)
+    results: Any = map_tiles(work, todo, description)
+    with closing(results):  # on a failure, workers stop before their files are removed
+        for window, (valid, tile) in zip(todo, results, strict=True):
+            any_valid |= valid
+            for name, values in tile.items():
+                with _writing(targets[name]):
+                    writers[name].write(window, values)
+    if not any_valid:
+        raise HemsegError(
+            f"every pixel of {work.job.scene.name} is nodata in at least one band; check --nodata and --mask, "
+            "or leave out an empty band with --bands"
+        )
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, RuntimeError, *GDAL_ERRORS) as error:  # netCDF4 raises RuntimeError
+        raise OSError(f"cannot write {path} ({root_cause(error)}); check that its disk has room") from error

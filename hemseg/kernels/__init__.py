@@ -1,0 +1,1 @@
+"""How kernels are compiled and vectorised, and those that several layers share."""

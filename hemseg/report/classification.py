@@ -1,0 +1,152 @@
+"""The report of a classification: mapped areas, held-out accuracy, and pictures of scene and model."""
+
+import re
+from collections.abc import Mapping
+from functools import partial
+from itertools import cycle
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from hemseg.assessment.correspondence import listed
+from hemseg.assessment.counting import Counter, Counts, mapped_classes
+from hemseg.assessment.estimators.clusters import UNMATCHED, many_to_one
+from hemseg.assessment.estimators.designs import Regions
+from hemseg.assessment.validation import Validation
+from hemseg.io.labels.maps import open_map
+from hemseg.legend import Legend
+from hemseg.report import charts, pictures
+from hemseg.report.findings import Mapped
+from hemseg.report.pictures import EMPTY, Lattice, Panel
+from hemseg.report.report import Report
+from hemseg.report.scoring import cluster_rows, scored, unscored
+from hemseg.tiling.execution import map_tiles
+from hemseg.tiling.grid import Grid, Window
+from hemseg.tiling.job import Job, Tile, run_kernel
+from hemseg.tiling.scene import Scene
+
+if TYPE_CHECKING:
+    from hemseg.segmenter import Segmenter
+
+#: A scene with more pixels than this is pictured by one detail, so that the work is bounded.
+_MOST_PICTURED = 1500**2
+_DETAIL = 768
+
+
+def classification_report(
+    map_path: Path, scene: Scene, segmenter: "Segmenter", validation: Validation | None, settings: Mapping[str, Any]
+) -> Report:
+    """The report on the map that `segmenter` made of `scene`. The pictures are made only if a page is asked for."""
+    classes = open_map(map_path)
+    counter = Counter(classes.name, classes.grid)
+    counts = counter.run(classes)
+    mapped = mapped_classes(classes, counts["all"], counter.areas.known, len(segmenter.legend_))
+    plots = [charts.spectra(segmenter.legend_, segmenter.bands_, segmenter.means_)]
+    model = dict(segmenter.evidence_["chosen"])
+    if segmenter.history_:
+        plots.append(charts.convergence([step["change"] for step in segmenter.history_], segmenter.converged_))
+        model |= {"iterations": segmenter.n_iter_, "converged": segmenter.converged_}
+    return Report(
+        name=classes.name,
+        **(_validated(validation, mapped) if validation else unscored(mapped)),
+        settings=dict(settings),
+        model={"bands": segmenter.bands_} | model,
+        charts=plots,
+        draw=partial(_panels, segmenter.job(scene, layers=("label", "entropy")), mapped.legend, counts, validation),
+    )
+
+
+def _validated(validation: Validation, mapped: Mapped) -> dict[str, Any]:
+    classes, tally, fields = validation.legend, validation.tally, {}
+    notes = [f"Too few regions to test: {listed(validation.untested)}."] if validation.untested else []
+    if validation.taught is None:
+        matches = pictures.class_indices(np.array(mapped.legend.codes), classes)
+    else:
+        matches = many_to_one(validation.taught)
+        fields = {"clusters": cluster_rows(mapped, classes, matches), "matching": "many-to-one"}
+        notes.append("Clusters were matched to classes on the training regions alone.")
+    if (matches == UNMATCHED).any() or (tally["map"] == len(classes)).any():
+        classes = Legend(
+            (*classes.codes, classes.codes[-1] + 1), (*classes.names, "unmatched"), (*classes.colours, "#dddddd")
+        )
+    design = Regions(tally)
+    right, alone = (tally[name] == tally["truth"] for name in ("map", "per_pixel"))
+    return fields | {
+        **scored(design, mapped.regrouped(classes, matches % len(classes)), validation.left_out, notes),
+        "reference": validation.description,
+        "calibration": validation.calibration,
+        "per_pixel_accuracy": design.ratio(alone),
+        "context_gain": design.difference(right, alone),
+    }
+
+
+def _panels(job: Job, legend: Legend, counts: Counts, validation: Validation | None) -> list[Panel]:
+    grid, codes, step = job.scene.grid, counts.sketch("map"), counts.lattice.step
+    whole = grid.height * grid.width <= _MOST_PICTURED
+    window = grid.whole if whole else _busiest_window(codes, legend, step, grid)
+    bands = _display_bands(job.scene.bands)
+    shown = _picture_layers(job, window, bands)
+    part = "" if whole else f"The outlined part, {window.shape[1]} × {window.shape[0]} px. "
+    colours = ", ".join(job.scene.bands[band] for band in bands)
+    seen_as = f"{colours} as red, green and blue." if len(set(bands)) > 1 else f"{job.scene.bands[0]} in grey."
+    outline = None if whole else Window(*(edge // step for edge in window))
+    overview = pictures.map_panel(codes, legend, f"{grid.width:,} × {grid.height:,} px.", outline)
+    scene = Panel("Scene", part + seen_as, pictures.stretch(shown["scene"]))
+    doubt = pictures.entropy_panel(shown["entropy"], part)
+    panels = (
+        [scene, overview, doubt]
+        if whole
+        else [scene, pictures.map_panel(shown["label"], legend, part), doubt, overview]
+    )
+    if validation:
+        panels += [pictures.errors_panel(validation.errors, overview.rgba), _split_panel(validation, overview.rgba)]
+    return panels
+
+
+def _split_panel(validation: Validation, under: np.ndarray) -> Panel:
+    folds = range(1, validation.folds + 1)
+    tests = [f"fold {fold}" for fold in folds] if validation.folds > 1 else ["test"]
+    colours = Legend.of(range(min(validation.folds, 255))).colours if validation.folds > 1 else ["#ee7733"]
+    key = [("#555555", "training only"), *zip(cycle(colours), tests)]
+    caption = validation.description[0].upper() + validation.description[1:] + "."
+    return pictures.marks_panel("Split", caption, validation.split, key, under)
+
+
+def _busiest_window(codes: np.ndarray, legend: Legend, step: int, grid: Grid) -> Window:
+    """The tile in which the map has the most borders between classes."""
+    indices = pictures.class_indices(codes, legend)
+    borders = (indices[:, 1:] != indices[:, :-1]) & (indices[:, 1:] != EMPTY)
+    return max(
+        grid.tiles(_DETAIL), key=lambda tile: np.count_nonzero(borders[Window(*(edge // step for edge in tile)).slices])
+    )
+
+
+def _display_bands(names: tuple[str, ...]) -> list[int]:
+    """Red, green and blue if the names tell which they are; else three bands spread over the scene's."""
+    for patterns in (("red", "green", "blue"), ("b0?4", "b0?3", "b0?2")):
+        found = [[i for i, name in enumerate(names) if re.fullmatch(rf"(.*_)?{each}", name, re.I)] for each in patterns]
+        if all(found):
+            return [matches[0] for matches in found]
+    count = len(names)
+    return [0, 1, 2] if count == 3 else [2 * count // 3, count // 3, count // 10] if count > 1 else [0, 0, 0]
+
+
+def _picture_layers(job: Job, window: Window, bands: list[int]) -> Tile:
+    """The job's layers and the "scene" in three bands over `window`, thinned to the size of a picture."""
+    lattice = Lattice.over(Grid(*window.shape))
+    tiles = [tile.overlap(window) for tile in job.scene.grid.tiles(job.tile, touching=window)]
+    layers: Tile = {}
+    for tile, parts in zip(tiles, map_tiles(partial(_picture_tile, job, bands), tiles, "Drawing"), strict=True):
+        for name, part in parts.items():
+            if name not in layers:
+                layers[name] = np.empty((*part.shape[:-2], *window.shape), part.dtype)
+            layers[name][(..., *tile.within(window))] = part
+    return {name: layer[..., :: lattice.step, :: lattice.step] for name, layer in layers.items()}
+
+
+def _picture_tile(job: Job, bands: list[int], window: Window) -> Tile:
+    padded = job.padded(window)
+    values = job.scene.read(padded)
+    scene = values[(bands, *window.within(padded))]
+    return run_kernel(job.kernel, values, padded, window) | {"scene": scene}

@@ -1,0 +1,151 @@
+"""Everything that a report says about a map, as plain values."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+
+from hemseg.assessment.estimators.accuracy import CLASS_FIGURES, MAP_FIGURES, Accuracy
+from hemseg.assessment.estimators.calibration import Calibration
+from hemseg.assessment.estimators.estimates import Estimate
+from hemseg.legend import Legend
+
+AXES = "rows are map classes, columns are reference classes"
+NO_REFERENCE = "no reference was given"
+_UNSCORED = Estimate.undefined(NO_REFERENCE)
+_NO_PER_PIXEL = Estimate.undefined("no per-pixel classification was scored")
+
+
+@dataclass(frozen=True)
+class Mapped:
+    """What a map holds, by class index. `areas` are in hectares if `in_hectares`, else in pixels."""
+
+    legend: Legend
+    pixels: np.ndarray
+    areas: np.ndarray
+    in_hectares: bool
+
+    def regrouped(self, legend: Legend, indices: np.ndarray) -> "Mapped":
+        """With each class moved to its index in another legend."""
+        pixels, areas = (np.bincount(indices, each, len(legend)) for each in (self.pixels, self.areas))
+        return Mapped(legend, pixels, areas, self.in_hectares)
+
+    def rows(self) -> list[dict[str, Any]]:
+        legend = self.legend
+        return [
+            {
+                "code": legend.codes[index],
+                "name": legend.names[index],
+                "colour": legend.colours[index],
+                "mapped_pixels": int(self.pixels[index]),
+                "mapped_share": float(self.areas[index] / self.areas.sum()),
+                "mapped_area_ha": float(self.areas[index]) if self.in_hectares else None,
+            }
+            for index in range(len(legend))
+        ]
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Findings(Accuracy):
+    """`Accuracy`, with what was scored and how. Tuples and tables follow the order of `legend`."""
+
+    name: str
+    mapped: Mapped
+    #: "regions", "stratified" or "census"; None if nothing was scored.
+    design: str | None = None
+    #: The reference and the split, in words.
+    reference: str | None = None
+    scored_regions: int | None = None
+    #: The area, in the unit of `mapped`, that `area_share` divides.
+    assessed_area: float | None = None
+    #: Reference pixels that were not scored, by cause.
+    left_out: Mapping[str, int] = field(default_factory=dict)
+    #: "name", "code", "many-to-one" or "one-to-one".
+    matching: str | None = None
+    #: For a map of clusters: a row of `Mapped.rows` for each, with the name of its "class", or None.
+    clusters: tuple[dict[str, Any], ...] = ()
+    adjusted_mutual_information: Estimate = _UNSCORED
+    adjusted_rand_index: Estimate = _UNSCORED
+    per_pixel_accuracy: Estimate = _NO_PER_PIXEL
+    context_gain: Estimate = _NO_PER_PIXEL
+    calibration: Calibration | None = None
+    notes: tuple[str, ...] = ()
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    #: How the model was fitted, if hemseg made the map.
+    model: Mapping[str, Any] = field(default_factory=dict)
+    versions: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def legend(self) -> Legend:
+        return self.mapped.legend
+
+    @property
+    def scored_pixels(self) -> int:
+        return int(self.confusion.sum())
+
+    @property
+    def area_ha(self) -> tuple[Estimate, ...]:
+        """Each class's true area, as the reference estimates it."""
+        if not self.mapped.in_hectares:
+            return (Estimate.undefined("the map has no CRS and pixel size to measure by"),) * len(self.legend)
+        return tuple(share.scaled(self.assessed_area or 1) for share in self.area_share)
+
+    @property
+    def figures(self) -> dict[str, Estimate]:
+        """The figures for the map as a whole."""
+        more = ("adjusted_mutual_information", "adjusted_rand_index", "per_pixel_accuracy", "context_gain")
+        own, lacking = self.calibration, Estimate.undefined("no class probabilities were scored")
+        return {name: getattr(self, name) for name in (*MAP_FIGURES, *more)} | {
+            "calibration_error": Estimate(own.error) if own else lacking,
+            "brier_score": Estimate(own.brier) if own else lacking,
+        }
+
+    @property
+    def classes(self) -> list[dict[str, Any]]:
+        """For each class, its code, name, mapped area and figures."""
+        columns = {name: getattr(self, name) for name in (*CLASS_FIGURES, "area_ha")}
+        reference = self.confusion.sum(0) if self.design else np.zeros(len(self.legend))
+        return [
+            row | {"reference_pixels": int(reference[index])} | {name: each[index] for name, each in columns.items()}
+            for index, row in enumerate(self.mapped.rows())
+        ]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The report as plain values, ready for JSON."""
+        return _plain(
+            {
+                "map": self.name,
+                "reference": self.reference,
+                "design": self.design,
+                "matching": self.matching,
+                "scored_pixels": self.scored_pixels,
+                "scored_regions": self.scored_regions,
+                "left_out": self.left_out,
+                **self.figures,
+                "classes": self.classes,
+                "clusters": self.clusters,
+                "confusion_axes": AXES,
+                "confusion": self.confusion if self.design else None,
+                "confusion_proportions": self.proportions if self.design else None,
+                "reliability": [asdict(each) for each in self.calibration.bins] if self.calibration else None,
+                "notes": self.notes,
+                "settings": self.settings,
+                "model": self.model,
+                "versions": self.versions,
+            }
+        )
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Estimate):
+        value = value.to_dict()
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, float) and not np.isfinite(value):
+        return None
+    return value if value is None or isinstance(value, str | int | float) else str(value)

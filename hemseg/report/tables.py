@@ -1,0 +1,235 @@
+"""The findings as tables of text, which the terminal and the page both show, and as CSV."""
+
+import csv
+import io
+import math
+import textwrap
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from rich.cells import cell_len
+
+from hemseg.assessment.estimators.estimates import Estimate
+from hemseg.report.findings import AXES, Findings
+
+UNDEFINED = "n/a"
+_WIDEST_CONFUSION = 16
+_LINE_WIDTH = 100
+LABELS = {
+    "overall_accuracy": "Overall accuracy",
+    "kappa": "Kappa",
+    "macro_f1": "Macro F1",
+    "mean_iou": "Mean IoU",
+    "quantity_disagreement": "Quantity disagreement",
+    "allocation_disagreement": "Allocation disagreement",
+    "adjusted_mutual_information": "Adjusted mutual information",
+    "adjusted_rand_index": "Adjusted Rand index",
+    "per_pixel_accuracy": "Accuracy without context",
+    "context_gain": "Gain from context",
+    "calibration_error": "Calibration error",
+    "brier_score": "Brier score",
+    "users_accuracy": "User's",
+    "producers_accuracy": "Producer's",
+    "f1": "F1",
+    "iou": "IoU",
+}
+_CLUSTER_FIGURES = ("adjusted_mutual_information", "adjusted_rand_index")
+_CLASS_ACCURACIES = ("users_accuracy", "producers_accuracy", "f1", "iou")
+_INTERVALS = {
+    "regions": "Brackets hold 95% intervals, from leaving out one region at a time.",
+    "stratified": "Brackets hold 95% intervals. Figures are weighted by the strata's areas.",
+    "census": "A census has no sampling error.",
+}
+
+
+@dataclass(frozen=True)
+class Table:
+    """Each cell is a value, perhaps followed by " (interval)". The first column is text."""
+
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    colours: Sequence[str] = ()
+
+
+def percent(figure: Estimate) -> str:
+    if figure.estimate is None:
+        return UNDEFINED
+    value = f"{100 * figure.estimate:z.1f}"
+    if figure.low is None or figure.high is None:
+        return value
+    low, high = (f"{100 * end:z.1f}" for end in (figure.low, figure.high))
+    if low == high:  # rounding must not make a sample look exact
+        low, high = f"{math.floor(1e3 * figure.low) / 10:z.1f}", f"{math.ceil(1e3 * figure.high) / 10:z.1f}"
+    return f"{value} ({low}{' to ' if figure.low < 0 else '–'}{high})"
+
+
+def _hectares(area: Estimate, digits: int) -> str:
+    if area.estimate is None:
+        return UNDEFINED
+    value = f"{area.estimate:,.{digits}f}"
+    if area.low is None or area.high is None:
+        return value
+    if math.isclose(area.low + area.high, 2 * area.estimate):
+        return f"{value} (± {area.high - area.estimate:,.{digits}f})"
+    return f"{value} ({area.low:,.{digits}f}–{area.high:,.{digits}f})"
+
+
+def introduction(findings: Findings) -> str:
+    """What was scored against what."""
+    if findings.design is None:
+        return "No reference was given, so this report has mapped areas but no accuracy."
+    unit = "points" if findings.design == "stratified" else "pixels"
+    regions = f" in {findings.scored_regions:,} regions" if findings.scored_regions else ""
+    return (
+        f"Reference: {findings.reference}. Design: {findings.design}, {findings.scored_pixels:,} {unit}{regions}. "
+        + _INTERVALS[findings.design]
+    )
+
+
+def summary_table(findings: Findings) -> Table:
+    hidden = () if findings.clusters else _CLUSTER_FIGURES
+    shown = {name: each for name, each in findings.figures.items() if each.estimate is not None and name not in hidden}
+    return Table("The map as a whole", ("Figure", "%"), [(LABELS[name], percent(shown[name])) for name in shown])
+
+
+def accuracy_table(findings: Findings) -> Table:
+    header = ("Class", "Reference px", *(LABELS[name] for name in _CLASS_ACCURACIES))
+    rows = [
+        (row["name"], f"{row['reference_pixels']:,}", *(percent(row[name]) for name in _CLASS_ACCURACIES))
+        for row in findings.classes
+    ]
+    return Table("Accuracy by class, %", header, rows, findings.legend.colours)
+
+
+def area_table(findings: Findings) -> Table:
+    classes = findings.classes
+    columns, digits = _mapped_columns(classes)
+    if findings.assessed_area:
+        source = "Reference" if findings.design == "census" else "Estimated"
+        columns[f"{source} %"] = [percent(row["area_share"]) for row in classes]
+        if findings.mapped.in_hectares:
+            columns[f"{source} ha"] = [_hectares(row["area_ha"], digits) for row in classes]
+    return _from_columns("Area by class", "Class", classes, columns)
+
+
+def cluster_table(findings: Findings) -> Table:
+    columns, _ = _mapped_columns(findings.clusters)
+    columns["Class"] = [row["class"] or "unmatched" for row in findings.clusters]
+    return _from_columns(f"Clusters, matched {findings.matching}", "Cluster", findings.clusters, columns)
+
+
+def _mapped_columns(rows: Sequence[dict[str, Any]]) -> tuple[dict[str, list[str]], int]:
+    """Columns for rows of `Mapped.rows`, and the decimals that suit their areas."""
+    columns = {
+        "Code": [str(row["code"]) for row in rows],
+        "Mapped px": [f"{row['mapped_pixels']:,}" for row in rows],
+        "Mapped %": [f"{100 * row['mapped_share']:.1f}" for row in rows],
+    }
+    total = sum(row["mapped_area_ha"] or 0 for row in rows)
+    digits = max(0, 4 - math.floor(math.log10(total))) if total else 0
+    if total:
+        columns["Mapped ha"] = [f"{row['mapped_area_ha']:,.{digits}f}" for row in rows]
+    return columns, digits
+
+
+def _from_columns(title: str, first: str, rows: Sequence[dict[str, Any]], columns: dict[str, list[str]]) -> Table:
+    cells = list(zip((row["name"] for row in rows), *columns.values(), strict=True))
+    return Table(title, (first, *columns), cells, [row["colour"] for row in rows])
+
+
+def confusion_table(findings: Findings) -> Table:
+    legend = findings.legend
+    rows = [
+        (f"{code} {name}", *(f"{count:,}" for count in counts))
+        for code, name, counts in zip(legend.codes, legend.names, findings.confusion.tolist(), strict=True)
+    ]
+    return Table(f"Confusion matrix: {AXES}", ("Map \\ reference", *map(str, legend.codes)), rows)
+
+
+def undefined_figures(findings: Findings) -> list[str]:
+    """One line for each reason why a class's accuracy is undefined."""
+    names: dict[str, dict[str, None]] = {}
+    for row in findings.classes if findings.design else ():
+        for figure in (row["users_accuracy"], row["producers_accuracy"]):
+            if figure.estimate is None:
+                names.setdefault(figure.reason, {})[row["name"]] = None
+    return [f"{UNDEFINED} for {', '.join(classes)}: {reason}." for reason, classes in names.items()]
+
+
+def as_text(findings: Findings) -> str:
+    """The report for a terminal."""
+    tables = [area_table(findings)]
+    if findings.clusters:
+        tables.append(cluster_table(findings))
+    if findings.design:
+        tables = [summary_table(findings), accuracy_table(findings), *tables]
+        if len(findings.legend) <= _WIDEST_CONFUSION:
+            tables.append(confusion_table(findings))
+    heading, notes = (findings.name, introduction(findings)), (*findings.notes, *undefined_figures(findings))
+    return "\n\n".join([_paragraphs(heading), *map(table_text, tables), _paragraphs(notes)]).rstrip()
+
+
+def _paragraphs(texts: Sequence[str]) -> str:
+    return "\n".join(textwrap.fill(_printable(text), _LINE_WIDTH, break_on_hyphens=False) for text in texts)
+
+
+def _printable(text: str) -> str:
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
+def table_text(table: Table) -> str:
+    first, *others = zip(table.header, *table.rows, strict=True)
+    columns = [_padded([_printable(name) for name in first], left=True), *map(_aligned, others)]
+    header, *rows = ("  ".join(cells).rstrip() for cells in zip(*columns, strict=True))
+    return "\n".join(map(_printable, [table.title, header, "-" * max(map(cell_len, (header, *rows))), *rows]))
+
+
+def _aligned(column: Sequence[str]) -> list[str]:
+    """Values under each other, and their intervals after them."""
+    parts = [cell.partition(" (") for cell in column[1:]]
+    values, intervals = _padded([part[0] for part in parts]), _padded([part[1] + part[2] for part in parts], left=True)
+    cells = list(map(str.__add__, values, intervals))
+    return _padded([column[0].center(len(cells[0])) if intervals[0] else column[0], *cells])
+
+
+def _padded(cells: Sequence[str], left: bool = False) -> list[str]:
+    width = max(map(cell_len, cells))
+    gaps = (" " * (width - cell_len(cell)) for cell in cells)
+    return [cell + gap if left else gap + cell for cell, gap in zip(cells, gaps, strict=True)]
+
+
+def as_csv(findings: Findings) -> str:
+    """One row for each figure."""
+    text = io.StringIO()
+    header = ("figure", "code", "class", "reference_class", "estimate", "se", "low", "high", "note")
+    writer = csv.DictWriter(text, header, lineterminator="\n")
+    writer.writeheader()
+    writer.writerows({key: spreadsheet_text(cell) for key, cell in row.items()} for row in _csv_rows(findings))
+    return text.getvalue()
+
+
+def spreadsheet_text(cell: Any) -> Any:
+    """An apostrophe keeps a spreadsheet from running text as a formula."""
+    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+
+
+def _csv_rows(findings: Findings) -> Iterator[dict[str, Any]]:
+    for name, figure in findings.figures.items():
+        yield {"figure": name, **_cells(figure)}
+    for row in findings.classes:
+        identity = {"code": row.pop("code"), "class": row.pop("name")}
+        yield from ({"figure": name, **identity, **_cells(row[name])} for name in row if name != "colour")
+    names = findings.legend.names
+    for code, name, counts in zip(findings.legend.codes, names, findings.confusion.tolist(), strict=False):
+        for column, count in zip(names, counts, strict=True):
+            cells = {"code": code, "class": name, "reference_class": column, "estimate": count}
+            yield {"figure": "confusion", **cells, "note": "class is the map's"}
+    yield from ({"figure": "note", "note": note} for note in (introduction(findings), *findings.notes))
+
+
+def _cells(figure: Estimate | float | None) -> dict[str, Any]:
+    if not isinstance(figure, Estimate):
+        return {"estimate": figure}
+    return {"estimate": figure.estimate, "se": figure.se, "low": figure.low, "high": figure.high, "note": figure.reason}
