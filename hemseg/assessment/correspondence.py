@@ -1,7 +1,6 @@
 """Which class of a map is which class of the reference."""
 
 import re
-import unicodedata
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from itertools import count
@@ -10,12 +9,11 @@ import numpy as np
 
 from hemseg.assessment.estimators.clusters import UNMATCHED, many_to_one, one_to_one
 from hemseg.errors import HemsegError
-from hemseg.legend import Legend
+from hemseg.legend import Legend, listed, name_key
 
 CLUSTER_MATCHINGS = {"many-to-one": many_to_one, "one-to-one": one_to_one}
 #: Classes are taken for mismatched if another pairing gains this much accuracy, and halves the errors.
 _TELLING_GAIN = 0.2
-_LISTED = 8
 
 
 @dataclass(frozen=True)
@@ -35,15 +33,9 @@ def holds_clusters(legend: Legend) -> bool:
     return all(re.fullmatch(r"cluster \d+", name) for name in legend.names)
 
 
-def name_key(name: str) -> str:
-    """Names that differ only in case, spacing or Unicode form are the same."""
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
-
-
 def own_names(legend: Legend) -> set[str]:
     """The keys of the names that someone gave, as against stock ones."""
-    stock = Legend.of(legend.codes).names
-    return {name_key(name) for name, default in zip(legend.names, stock, strict=True) if name != default}
+    return set(map(name_key, legend.given_names.values()))
 
 
 def pair_classes(mapped: Legend, truth: Legend, by: str) -> Correspondence:
@@ -112,8 +104,3 @@ def check_pairing(pairing: Correspondence, confusion: np.ndarray, by: str, subje
                 f"the classes of {subject} do not seem to match by {by}: {accuracy:.0%} of pixels agree, but "
                 f"{reached:.0%} would, reading the map's {listed(moves)}. {remedy}"
             )
-
-
-def listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
-    return ", ".join(names[:_LISTED]) + more

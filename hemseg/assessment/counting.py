@@ -1,8 +1,10 @@
 """One pass over a map's tiles, which counts all that a report needs."""
 
+import logging
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
@@ -11,7 +13,7 @@ from hemseg.assessment.correspondence import own_names
 from hemseg.assessment.estimators.calibration import count_probabilities
 from hemseg.assessment.estimators.tally import Columns, Tallies, Tally, count_pixels
 from hemseg.errors import HemsegError
-from hemseg.io.labels.maps import ClassMap
+from hemseg.io.labels.maps import ClassMap, open_map
 from hemseg.legend import MAX_CLASSES, MAX_CODE, Legend
 from hemseg.report.findings import Mapped
 from hemseg.report.pictures import Lattice, Marks
@@ -20,6 +22,8 @@ from hemseg.tiling.execution import map_tiles
 from hemseg.tiling.grid import Grid, Window
 from hemseg.tiling.job import tile_size
 from hemseg.tiling.scene import Scene
+
+log = logging.getLogger(__name__)
 
 TILE = 1024
 #: Stored probabilities are rounded, so their sums differ a little.
@@ -181,3 +185,19 @@ def _check_class_count(name: str, found: int) -> None:
             f"{name} holds at least {found:,} different values, but the limit is {MAX_CLASSES} classes; "
             "give a map of class codes, not of measurements or ids"
         )
+
+
+def warn_of_unmapped_classes(paths: Iterable[Path], legend: Legend) -> None:
+    """Name the classes of `legend` that none of these maps shows. Reading stops once all have been seen."""
+    missing = dict(zip(legend.codes, legend.names, strict=True))
+    for classes in map(open_map, paths):
+        tiles = classes.grid.tiles(CELL)
+        for index in np.random.default_rng(0).permutation(len(tiles)):  # far-apart tiles show more classes
+            codes = classes.read(tiles[index])
+            missing = {code: name for code, name in missing.items() if not (codes == code).any()}
+            if not missing:
+                return
+    log.warning(
+        "No pixel is mapped as %s: add samples of it, or merge it with a class that it resembles",
+        ", ".join(missing.values()),
+    )

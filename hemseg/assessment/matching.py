@@ -8,15 +8,13 @@ from hemseg.assessment.correspondence import (
     CLUSTER_MATCHINGS,
     Correspondence,
     holds_clusters,
-    listed,
     name_clusters,
-    name_key,
     own_names,
     pair_classes,
 )
 from hemseg.assessment.estimators.tally import Tally
 from hemseg.errors import HemsegError
-from hemseg.legend import Legend
+from hemseg.legend import Legend, listed, name_key
 from hemseg.report.pictures import class_indices
 from hemseg.samples.base import Samples
 

@@ -4,11 +4,11 @@ import re
 
 import numpy as np
 
-from hemseg.assessment.correspondence import listed
 from hemseg.assessment.counting import Counter
 from hemseg.assessment.estimators.designs import Stratified
 from hemseg.assessment.estimators.tally import Tally
 from hemseg.errors import HemsegError
+from hemseg.legend import listed
 from hemseg.samples.base import Samples
 
 #: `hemseg sample` keeps a point's stratum inside this id, where it cannot be taken for the point's class.

@@ -14,8 +14,8 @@ from pydantic import AfterValidator, Field, HttpUrl, StrictInt, StrictStr, Valid
 
 from hemseg.errors import HemsegError
 from hemseg.io.documents import Table, beside_document, load_document
+from hemseg.legend import name_key
 from hemseg.samples.base import Samples
-from hemseg.samples.fields import tidy
 
 log = logging.getLogger(__name__)
 
@@ -103,9 +103,9 @@ class Manifest(Table):
         """Refuse samples that hold a class which the manifest does not list."""
         if self.classes is None:
             return
-        listed = {tidy(str(each)).casefold() for each in self.classes}
+        listed = {name_key(str(each)) for each in self.classes}
         for code, name in zip(samples.legend.codes, samples.legend.names, strict=True):
-            if tidy(name).casefold() not in listed and not (samples.coded and str(code) in listed):
+            if name_key(name) not in listed and not (samples.coded and str(code) in listed):
                 raise HemsegError(
                     f"{samples.name} holds {name!r}, but the manifest's classes are {self.classes}; "
                     "list each class by the name or the code that the file gives it"

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from hemseg.assessment.correspondence import CLUSTER_MATCHINGS, Correspondence, check_pairing, listed, pair_classes
+from hemseg.assessment.correspondence import CLUSTER_MATCHINGS, Correspondence, check_pairing, pair_classes
 from hemseg.assessment.counting import Counter, Counts, mapped_classes
 from hemseg.assessment.estimators.calibration import Calibration, measure_calibration
 from hemseg.assessment.estimators.designs import Census, Design, Regions
@@ -20,6 +20,7 @@ from hemseg.errors import HemsegError
 from hemseg.io.labels.maps import open_map
 from hemseg.io.labels.samples import open_samples
 from hemseg.io.read.adapters import as_scene
+from hemseg.legend import listed
 from hemseg.report import pictures
 from hemseg.report.findings import Mapped
 from hemseg.report.pictures import EMPTY, Panel, class_indices

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hemseg.assessment.correspondence import Correspondence, listed, name_clusters
+from hemseg.assessment.correspondence import Correspondence, name_clusters
 from hemseg.assessment.counting import Counter, mapped_classes
 from hemseg.assessment.estimators.clusters import UNMATCHED, many_to_one
 from hemseg.assessment.matching import Lesson
@@ -16,7 +16,7 @@ from hemseg.io.labels.names import read_names
 from hemseg.io.labels.samples import open_samples
 from hemseg.io.write.outputs import check_formats, write_job
 from hemseg.io.write.targets import check_targets
-from hemseg.legend import MAX_CODE, Legend
+from hemseg.legend import MAX_CODE, Legend, listed
 from hemseg.report.tables import UNDEFINED, Table, table_text
 from hemseg.tiling.grid import Window
 from hemseg.tiling.job import Job, Layer, Tile

@@ -9,13 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hemseg.assessment.correspondence import listed
 from hemseg.assessment.counting import Counter, Counts, mapped_classes
 from hemseg.assessment.estimators.clusters import UNMATCHED, many_to_one
 from hemseg.assessment.estimators.designs import Regions
 from hemseg.assessment.validation import Validation
 from hemseg.io.labels.maps import open_map
-from hemseg.legend import Legend
+from hemseg.legend import Legend, listed
 from hemseg.report import charts, pictures
 from hemseg.report.findings import Mapped
 from hemseg.report.pictures import EMPTY, Lattice, Panel

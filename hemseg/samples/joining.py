@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from hemseg.errors import HemsegError
-from hemseg.legend import Legend
+from hemseg.legend import Legend, name_key
 from hemseg.samples.base import Samples
 
 
@@ -15,14 +15,14 @@ def joint_legend(samples: Sequence[Samples]) -> tuple[Legend, list[np.ndarray]]:
     if len(set(legends)) == 1:
         return legends[0], [np.arange(len(legends[0]))] * len(legends)
     if not any(each.coded for each in samples):
-        names = {name.casefold(): name for legend in reversed(legends) for name in legend.names}
+        names = {name_key(name): name for legend in reversed(legends) for name in legend.names}
         keys = sorted(names)
         joint = Legend.of(range(1, len(keys) + 1), dict(enumerate((names[key] for key in keys), 1)))
-        return joint, [np.array([keys.index(name.casefold()) for name in legend.names]) for legend in legends]
+        return joint, [np.array([keys.index(name_key(name)) for name in legend.names]) for legend in legends]
     by_code: dict[int, str] = {}
     for each in samples:
         for code, name in zip(each.legend.codes, each.legend.names, strict=True):
-            if by_code.setdefault(code, name) != name:
+            if name_key(by_code.setdefault(code, name)) != name_key(name):
                 raise HemsegError(
                     f"code {code} is {name!r} in {each.name} but {by_code[code]!r} in earlier samples; "
                     "give every scene's samples the same codes, or all of them text labels"

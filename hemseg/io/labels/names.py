@@ -5,10 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from hemseg.assessment.correspondence import listed, name_key
 from hemseg.assessment.estimators.clusters import UNMATCHED
 from hemseg.errors import HemsegError
-from hemseg.legend import Legend
+from hemseg.legend import Legend, listed, name_key
 
 _HEADINGS = {
     "cluster": ("cluster", "code", "value", "id"),
