@@ -146,6 +146,6 @@ def _picture_layers(job: Job, window: Window, bands: list[int]) -> Tile:
 
 def _picture_tile(job: Job, bands: list[int], window: Window) -> Tile:
     padded = job.padded(window)
-    values = job.scene.read(padded)
+    values = job.read(padded)
     scene = values[(bands, *window.within(padded))]
     return run_kernel(job.kernel, values, padded, window) | {"scene": scene}

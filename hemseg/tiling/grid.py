@@ -6,6 +6,7 @@ from typing import NamedTuple
 from affine import Affine
 from rasterio.control import GroundControlPoint
 from rasterio.crs import CRS
+from rasterio.rpc import RPC
 
 
 class Window(NamedTuple):
@@ -36,8 +37,11 @@ class Window(NamedTuple):
             slice(self.left - outer.left, self.right - outer.left),
         )
 
+    def moved(self, rows: int, columns: int) -> "Window":
+        return Window(self.top + rows, self.left + columns, self.bottom + rows, self.right + columns)
+
     def overlap(self, other: "Window") -> "Window":
-        """The shared part of two windows that meet."""
+        """The shared part of two windows. If they do not meet, a side of its shape is 0 or less."""
         return Window(
             max(self.top, other.top),
             max(self.left, other.left),
@@ -55,6 +59,8 @@ class Grid:
     transform: Affine = field(default_factory=Affine.identity)
     crs: CRS | None = None
     gcps: tuple[GroundControlPoint, ...] = field(default=(), compare=False)
+    #: The rational polynomial camera model of an image that is not yet orthorectified.
+    rpcs: RPC | None = field(default=None, compare=False)
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -13,7 +13,8 @@ Tile = dict[str, np.ndarray]
 
 #: Sides to try, each with the most that a tile's arrays may take. Up to 48 MiB they stay in cache and allocator.
 _TILE_BYTES = {512: 48 << 20, 384: 48 << 20, 256: 256 << 20, 128: 256 << 20}
-_LANE_WIDTH = 4096
+#: Tiles are taken in strips of this many columns.
+STRIP_WIDTH = 4096
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ class Job:
     """`kernel(values, padded)` takes the scene's values in a padded window and gives each layer over that window.
 
     The kernel must pickle, and may change `values`. `settings` is text that changes whenever its results may.
+    With `takes_gaps`, the values are the scene's `observations`, in which each band has its own gaps.
     """
 
     scene: Scene
@@ -59,22 +61,27 @@ class Job:
     tile: int = 512
     halo: int = 0
     step: int = 1
+    takes_gaps: bool = False
+
+    def read(self, window: Window) -> np.ndarray:
+        """The scene's values in the form that the kernel takes."""
+        return self.scene.observations(window) if self.takes_gaps else self.scene.read(window)
 
     def padded(self, window: Window) -> Window:
         return self.scene.grid.padded(window, self.halo, self.step)
 
     def windows(self) -> list[Window]:
-        """Every tile, lane by lane, so that the blocks that halos share are still cached however wide the scene.
+        """Every tile, strip by strip, so that the blocks that halos share are still cached however wide the scene.
 
         Within a row, consecutive tiles lie three apart, or one thread would wait for a block that another is decoding.
         """
-        lane = max(_LANE_WIDTH, self.scene.block_shape[1])
-        return sorted(self.scene.grid.tiles(self.tile), key=lambda w: (w.left // lane, w.top, w.left // self.tile % 3))
+        strip = max(STRIP_WIDTH, self.scene.block_shape[1])
+        return sorted(self.scene.grid.tiles(self.tile), key=lambda w: (w.left // strip, w.top, w.left // self.tile % 3))
 
     def compute(self, window: Window) -> Tile:
         """Every layer over `window`, which need not be one of `windows`."""
         padded = self.padded(window)
-        return run_kernel(self.kernel, self.scene.read(padded), padded, window)
+        return run_kernel(self.kernel, self.read(padded), padded, window)
 
 
 def run_kernel(

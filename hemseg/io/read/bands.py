@@ -131,7 +131,6 @@ class _Selection(Scene):
     def __init__(self, scene: Scene, places: list[int], names: Sequence[str]) -> None:
         self.scene, self.places, self.bands = scene, places, tuple(names)
         self.name, self.grid, self.block_shape = scene.name, scene.grid, scene.block_shape
-        self.chunked = None if scene.chunked is None else scene.chunked[places]
 
     def read(self, window: Window) -> np.ndarray:
         return self.scene.read(window)[self.places]

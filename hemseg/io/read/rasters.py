@@ -166,8 +166,8 @@ class RasterFile(Source):
 def _grid(dataset: rasterio.DatasetReader) -> Grid:
     points, crs = dataset.gcps
     if points and dataset.transform.is_identity:
-        return Grid(dataset.height, dataset.width, crs=crs or None, gcps=tuple(points))
-    return Grid(dataset.height, dataset.width, dataset.transform, dataset.crs or None)
+        return Grid(dataset.height, dataset.width, crs=crs or None, gcps=tuple(points), rpcs=dataset.rpcs)
+    return Grid(dataset.height, dataset.width, dataset.transform, dataset.crs or None, rpcs=dataset.rpcs)
 
 
 def _true_alpha(source: RasterFile, index: int) -> int | None:
