@@ -1,4 +1,4 @@
-"""The one exception that a user's mistake raises."""
+"""The exceptions that a user's mistake raises."""
 
 from importlib import import_module
 from types import ModuleType
@@ -6,6 +6,10 @@ from types import ModuleType
 
 class HemsegError(ValueError):
     """Input that hemseg cannot use. The message gives the cause and a remedy."""
+
+
+class SamplesElsewhereError(HemsegError):
+    """Samples that are sound, but label no pixel of this scene."""
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

@@ -25,6 +25,7 @@ def track(items: Iterable[Item], description: str | None, total: int | None) -> 
         yield from items
         return
     from rich.console import Console
+    from rich.markup import escape
     from rich.progress import track as bar
 
-    yield from bar(items, description, total, console=Console(stderr=True), transient=True)
+    yield from bar(items, escape(description), total, console=Console(stderr=True), transient=True)

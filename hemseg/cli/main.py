@@ -1,6 +1,7 @@
 """The `hemseg` command: finds subcommands, and turns a user's mistake into one message."""
 
 import gc
+import io
 import logging
 import os
 import sys
@@ -14,6 +15,7 @@ import click
 
 from hemseg import __version__, cli, progress
 from hemseg.errors import HemsegError
+from hemseg.io.write.claims import one_run
 
 #: Every other module of this folder holds the command of its name.
 COMMANDS = tuple(each.name for each in iter_modules(cli.__path__) if each.name not in ("main", "options"))
@@ -33,6 +35,8 @@ class _Commands(click.Group):
             raise  # click ends quietly on this one
         except (HemsegError, OSError) as error:
             raise click.ClickException(str(error)) from error
+        except MemoryError as error:
+            raise click.ClickException("out of memory; try a smaller --tile, or fewer --workers") from error
 
 
 class _StandardError(logging.Handler):
@@ -55,13 +59,23 @@ def main(context: click.Context, quiet: bool) -> None:
     log.addHandler(handler)
     context.call_on_close(partial(log.removeHandler, handler))
     context.with_resource(progress.shown(not quiet and sys.stderr.isatty()))
+    context.with_resource(one_run())
 
 
 def program() -> None:
     """`main` as a process of its own."""
     # Imports make many objects and little garbage: collecting as usual, and at exit, costs a third of a small job.
     gc.set_threshold(200_000)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # as standard error does, for characters that a console lacks
     try:
         main(prog_name="hemseg")
+    except Exception as error:
+        if os.environ.get("HEMSEG_TRACEBACK"):
+            raise
+        sys.exit(
+            f"Error: hemseg did not expect this: {type(error).__name__}: {error}\n"
+            "Check the inputs. If they are sound, set HEMSEG_TRACEBACK=1, run it again and report what it prints."
+        )
     finally:
         gc.freeze()

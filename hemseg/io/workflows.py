@@ -1,9 +1,9 @@
 """Workflows: a manifest, the settings to classify it with, and the outputs to write."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, get_origin
 
 from pydantic import AfterValidator, Field, ValidationInfo, create_model
 
@@ -41,7 +41,10 @@ def _type(setting: Setting) -> Any:
         return Annotated[Path | list[Path] if setting.repeated else Path, AfterValidator(partial(_placed, setting))]
     if setting.types == (int,) and not setting.words:
         return Annotated[int, Field(ge=setting.least, le=setting.most, strict=True)]
-    return Literal[setting.words] if setting.words and not setting.metavar else setting.kind
+    if setting.words and not setting.metavar:
+        return Literal[setting.words]
+    # A list may also be text with commas, as on the command line.
+    return setting.kind | str if any(get_origin(each) is Sequence for each in setting.types) else setting.kind
 
 
 def _placed(setting: Setting, value: Path | list[Path], info: ValidationInfo) -> Any:

@@ -3,21 +3,26 @@
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from numbers import Real
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from hemseg.errors import HemsegError
+import numpy as np
+
+from hemseg.errors import HemsegError, SamplesElsewhereError
 from hemseg.io.labels.samples import open_samples
 from hemseg.io.read.adapters import as_scene
 from hemseg.io.read.options import ReadOptions
 from hemseg.io.read.scenes import expand_patterns, open_files, scene_stem
+from hemseg.io.write.claims import one_run
 from hemseg.io.write.outputs import check_formats, write_job
 from hemseg.io.write.targets import check_targets
 from hemseg.pipeline.request import EM_OPTIONS, OUTPUT_LAYERS, SCENE, Request
 from hemseg.samples.base import Samples
 from hemseg.segmenter import Segmenter
-from hemseg.settings import build, changed, flag
+from hemseg.settings import build, changed, declared, flag
+from hemseg.tiling.execution import running_on
 from hemseg.tiling.scene import Scene
 
 if TYPE_CHECKING:
@@ -37,15 +42,18 @@ class Outcome(NamedTuple):
     written: list[Path]
 
 
-def classify(scene: Any, output: str | Path, **options: Any) -> Outcome:
+def classify(
+    scene: Any, output: str | Path, *, workers: int | None = None, scheduler: str | None = None, **options: Any
+) -> Outcome:
     """Do what `hemseg classify` does: fit or load a model, test it if asked, and write the map.
 
     Parameters
     ----------
     scene : a path, a list of paths, or an array or xarray object.
     output : the class map, ending in .tif, .zarr or .nc.
-    **options : the command's options, with underscores for dashes. `train` may be anything that `open_samples` takes,
-        and `classifier` a scikit-learn classifier. `cv`, `holdout` or `report` gives a report.
+    workers, scheduler : how many threads to use, or the address of a Dask cluster.
+    **options : the command's other options, with underscores for dashes. `train` may be anything that `open_samples`
+        takes, and `classifier` a scikit-learn classifier. `cv`, `holdout` or `report` gives a report.
 
     Examples
     --------
@@ -54,9 +62,11 @@ def classify(scene: Any, output: str | Path, **options: Any) -> Outcome:
     True
     """
     scenes = list(scene) if isinstance(scene, list | tuple) else [scene]
-    return run(build(Request, options, scenes=scenes, output=Path(output)))
+    with running_on(workers, scheduler):
+        return run(build(Request, options, scenes=scenes, output=output))
 
 
+@one_run()
 def run(request: Request, check_samples: Callable[[Samples], None] = lambda samples: None) -> Outcome:
     """Check everything that can be checked, fit or load a model, and write every output."""
     request.check()
@@ -74,8 +84,10 @@ def run(request: Request, check_samples: Callable[[Samples], None] = lambda samp
 
     segmenter, validation = (_apply(saved, request, scenes), None) if saved else _fit(request, scenes, labelled)
     _describe(segmenter)
+    shown: set[int] = set()
     for scene, layers in zip(scenes, rasters, strict=True):
-        write_job(segmenter.job(scene, tuple(layers)), layers, f"Classifying {scene.name}")
+        shown |= write_job(segmenter.job(scene, tuple(layers)), layers, f"Classifying {scene.name}")
+    _warn_of_unmapped_classes(segmenter, shown)
     if request.outputs.save_model:
         segmenter.save(request.outputs.save_model)
     report = _report(request, rasters[0]["label"], scenes[0], segmenter, validation) if request.is_scored else None
@@ -131,10 +143,14 @@ def _open_training(request: Request, scenes: Sequence[Scene], stems: Sequence[st
     for scene, stem in zip(scenes, stems, strict=True):
         try:
             labelled.append((scene, open_samples(_named(request.train, stem), scene, **changed(request.samples))))
-        except HemsegError as error:
+        except SamplesElsewhereError as error:
             if _is_path(request.train) and SCENE in str(request.train):
                 raise
             misses.append((scene, error))
+        except HemsegError as error:
+            if not request.each:
+                raise
+            raise HemsegError(f"for {scene.name}: {error}") from error
     if not labelled:
         raise misses[0][1]
     for scene, reason in misses:
@@ -187,6 +203,16 @@ def _describe(segmenter: Segmenter) -> None:
     log.info("Model: %d classes, N = %d%s", len(segmenter.legend_), segmenter.levels_, em)
 
 
+def _warn_of_unmapped_classes(segmenter: Segmenter, shown: set[int]) -> None:
+    legend = segmenter.legend_
+    unmapped = [name for code, name in zip(legend.codes, legend.names, strict=True) if code not in shown]
+    if unmapped and segmenter.supervised_:
+        log.warning(
+            "No pixel is mapped as %s. If it is there, add samples of it, or merge it with a class that looks the same",
+            ", ".join(unmapped),
+        )
+
+
 def _report(
     request: Request, map_path: Path, scene: Scene, segmenter: Segmenter, validation: "Validation | None"
 ) -> "Report":
@@ -194,17 +220,20 @@ def _report(
 
     options = {"scenes": request.scenes, "output": request.output, "seed": request.fitting.random_state}
     options |= {name: value for name, value in changed(request).items() if name != "overwrite"}
-    settings = {name: _publishable(value) for name, value in options.items()}
+    texts = {name for name, each in declared(Request).items() if Path not in each.types}
+    settings = {name: _publishable(value, is_text=name in texts) for name, value in options.items()}
     report = classification_report(map_path, scene, segmenter, validation, settings)
     if request.outputs.report:
         report.save(request.outputs.report)
     return report
 
 
-def _publishable(value: Any) -> Any:
+def _publishable(value: Any, is_text: bool) -> Any:
     """Reports get published, and a folder's name, a URL's query or an object's contents may be private."""
     if isinstance(value, list | tuple):
-        return [_publishable(item) for item in value]
+        return [_publishable(item, is_text) for item in value]
+    if is_text and isinstance(value, str):
+        return value
     if _is_path(value):
         return str(value).partition("?")[0].replace("\\", "/").rstrip("/").rpartition("/")[2]
-    return value if isinstance(value, int | float) else type(value).__name__
+    return np.asarray(value).item() if isinstance(value, Real) else type(value).__name__

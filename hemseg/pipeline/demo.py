@@ -7,8 +7,9 @@ from rasterio.crs import CRS
 from rasterio.transform import from_origin
 
 from hemseg.io.read.stack import Band, BandStack, MemorySource
+from hemseg.io.write.claims import one_run
 from hemseg.io.write.outputs import write_job
-from hemseg.io.write.targets import check_targets
+from hemseg.io.write.targets import check_targets, make_folder
 from hemseg.legend import Legend
 from hemseg.pipeline.classification import Outcome, classify
 from hemseg.tiling.grid import Grid
@@ -29,14 +30,23 @@ _NOISE = 0.035
 _FILES = ("scene.tif", "truth.tif", "training.tif", "map.tif", "entropy.tif", "report.html")
 
 
+@one_run()
 def run_demo(folder: Path, seed: int, overwrite: bool) -> Outcome:
     """Cluster the scene with no labels. Part of the truth then names the clusters, and the rest scores them."""
-    folder.mkdir(parents=True, exist_ok=True)
+    make_folder(folder)
     scene, truth, training, labels, entropy, report = paths = [folder / name for name in _FILES]
     check_targets(paths, [], overwrite)
     _write_inputs({"scene": scene, "truth": truth, "training": training}, np.random.default_rng(seed))
-    outputs = {"entropy": entropy, "report": report, "overwrite": overwrite}
-    return classify(scene, labels, classes=len(_COVERS), train=truth, holdout=0.7, **outputs)
+    return classify(
+        scene,
+        labels,
+        classes=len(_COVERS),
+        train=truth,
+        holdout=0.7,
+        entropy=entropy,
+        report=report,
+        overwrite=overwrite,
+    )
 
 
 def _landscape(rng: np.random.Generator) -> np.ndarray:

@@ -36,7 +36,7 @@ class Request:
     """One run of `classify`."""
 
     scenes: Sequence[Any]
-    output: Path
+    output: str | Path
 
     train: Path | None = setting(None, "Learn the classes from a raster mask, polygons, points or a table.")
     samples: SampleOptions = dataclasses.field(default_factory=SampleOptions)
@@ -62,6 +62,8 @@ class Request:
 
     def check(self) -> None:
         """Refuse options that contradict each other, or that would have no effect."""
+        for name, value in self.given("holdout", "cv").items():
+            declared(Request)[name].check(value)
         if not self.given("classes", "train", "model") and self.fitting.classifier != "precomputed":
             raise HemsegError("say where the classes come from: --train SAMPLES, --classes N, or --model FILE")
         if self.model:

@@ -4,11 +4,10 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from hemseg.errors import HemsegError
 from hemseg.io.manifests import Manifest, load_manifest
 from hemseg.io.workflows import load_workflow
 from hemseg.io.write.outputs import check_formats
-from hemseg.io.write.targets import check_targets
+from hemseg.io.write.targets import check_targets, make_folder
 from hemseg.pipeline.classification import Outcome, run
 from hemseg.pipeline.request import Outputs, Request
 from hemseg.settings import build, declared
@@ -18,7 +17,9 @@ log = logging.getLogger(__name__)
 _OUTPUTS = declared(Outputs)
 #: The manifest and the command decide the others.
 _SETTINGS = {
-    name: each for name, each in declared(Request).items() if name not in ("train", "each", "overwrite", *_OUTPUTS)
+    name: each
+    for name, each in declared(Request).items()
+    if name not in ("train", "each", "overwrite", *_OUTPUTS) and not each.python_only
 }
 
 
@@ -29,19 +30,12 @@ def run_workflow(path: Path, folder: Path | None = None, overwrite: bool = False
     outputs = {name: folder / file.name if folder else file for name, file in workflow.outputs.items()}
     check_formats([outputs["output"]])
     for file in outputs.values():
-        _make_folder(file.parent)
+        make_folder(file.parent)
     local = [Path(file.path) for file in manifest.files if not file.url]
     check_targets(outputs.values(), [path, workflow.manifest, *local], overwrite)
     log.info("Data: %s\nLicence: %s", " ".join(filter(None, [manifest.description, manifest.credit])), manifest.licence)
     request = _request(manifest, workflow.settings | outputs | {"overwrite": overwrite})
     return run(request) if "field" in workflow.settings else run(request, manifest.check_classes)  # other classes
-
-
-def _make_folder(folder: Path) -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise HemsegError(f"cannot make the folder {folder}: {error.strerror}; choose another with -o") from error
 
 
 def _request(manifest: Manifest, chosen: dict[str, Any]) -> Request:

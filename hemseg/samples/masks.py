@@ -8,7 +8,7 @@ from uuid import uuid4
 
 import numpy as np
 
-from hemseg.errors import HemsegError
+from hemseg.errors import HemsegError, SamplesElsewhereError
 from hemseg.legend import MAX_CLASSES, MAX_CODE, Legend
 from hemseg.samples.base import CELL, UNLABELLED, Kind, Samples
 from hemseg.samples.caching import remembered
@@ -136,7 +136,7 @@ def _placed(runs: Runs, cell: Window, grid: Grid) -> Runs:
 
 def _legend(mask: Mask, codes: set[int], declared: Legend | None) -> Legend:
     if not codes:
-        raise HemsegError(
+        raise SamplesElsewhereError(
             f"{mask.name} labels no pixel of the scene: it is {mask.blank} (unlabelled) throughout; "
             "give a mask with a class code on each sample pixel"
         )

@@ -12,7 +12,7 @@ from rasterio.crs import CRS
 from rasterio.transform import GCPTransformer
 from rasterio.warp import Resampling, reproject, transform_bounds
 
-from hemseg.errors import HemsegError
+from hemseg.errors import HemsegError, SamplesElsewhereError
 from hemseg.samples.base import CELL
 from hemseg.samples.caching import remembered
 from hemseg.samples.masks import Mask
@@ -41,7 +41,8 @@ def misplaced(name: str, bounds: Bounds, crs: CRS | None, grid: Grid) -> HemsegE
     lines = [f"{name} {problem}; {remedy}", f"  samples: {_extent(bounds, crs)}"]
     if crs and grid.crs and crs != grid.crs:
         lines.append(f"       or: {_extent(transform_bounds(crs, grid.crs, *bounds), grid.crs)}")
-    return HemsegError("\n".join([*lines, f"  scene:   {_extent(_world_bounds(grid, grid.whole), grid.crs)}"]))
+    kind = SamplesElsewhereError if bool(crs) == bool(grid.crs) else HemsegError
+    return kind("\n".join([*lines, f"  scene:   {_extent(_world_bounds(grid, grid.whole), grid.crs)}"]))
 
 
 def crs_to_assume(name: str, bounds: Bounds, crs: CRS | None, grid: Grid) -> CRS | None:

@@ -1,15 +1,23 @@
 """`hemseg classify` and `hemseg demo`, file to file."""
 
 import json
+import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import rasterio
+from affine import Affine
 from scipy import ndimage, stats
 
-from tests.helpers import hemseg, read_raster, write_raster
+import hemseg as api
+from hemseg.cli.main import program
+from hemseg.io.write.claims import one_run
+from hemseg.io.write.targets import check_targets
+from tests.helpers import ROOT, UTM, hemseg, read_raster, write_raster
 from tests.scenes import matched_error, observe, patches, plots, textured
 
 TRUTH = patches(0, (131, 257))
@@ -216,3 +224,108 @@ def test_probability_bands_are_matched_to_classes_by_name(tmp_path):
     write_raster("p.tif", np.eye(4, dtype="float32")[TRUTH - 1].transpose(2, 0, 1)[::-1], ("D", "C", "B", "A"))
     classify("p.tif -o map.tif --classifier precomputed --train p.csv --crs EPSG:32630")
     assert (read_raster("map.tif") != TRUTH).mean() < 0.01
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "classify scene.tif --train mask.tif -o x.tif",
+        "classify scene.tif --train mask.tif -o map.tif --save-model x.json",
+        "classify scene.tif --train mask.tif -o map.tif --report x.html",
+        "restore scene.tif -o x.nc",
+        "label mask.tif --truth mask.tif -o x.zarr",
+        "sample mask.tif -o x.gpkg",
+        "assess mask.tif --csv x.csv",
+    ],
+)
+def test_every_command_is_refused_an_output_that_another_run_has(tmp_path, line):
+    with one_run(), ThreadPoolExecutor(1) as other:
+        check_targets([tmp_path / line.split()[-1]], [], overwrite=False)
+        assert "another run" in other.submit(hemseg, *line.split(), "--overwrite", code=1).result().output
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["mask.tif", "scene.tif"]
+
+
+def test_an_output_is_claimed_while_the_model_is_fitted(monkeypatch):
+    def fit(self, *arguments):
+        with ThreadPoolExecutor(1) as other:
+            other.submit(check_targets, ["map.tif"], [], True).result()
+
+    monkeypatch.setattr(api.Segmenter, "fit", fit)
+    with pytest.raises(api.HemsegError, match="another run"):
+        api.classify("scene.tif", "map.tif", classes=3)
+
+
+def test_each_expands_patterns_and_skips_only_scenes_whose_samples_lie_elsewhere(tmp_path):
+    far = UTM["transform"] * Affine.translation(9000, 0)
+    write_raster("scene_far.tif", observe(TRUTH), ("B2", "B3", "B8A"), transform=far)
+    assert "scene_far.tif takes no part" in classify("scene*.tif --each -o map_{scene}.tif --train mask.tif").output
+    assert (read_raster("map_scene_far.tif") != TRUTH).mean() < 0.02
+    wide = np.zeros((len(TRUTH), 9000 + TRUTH.shape[1]), "int16")
+    wide[:, : TRUTH.shape[1]], wide[:9, 9000:9009] = plots(TRUTH), -3
+    write_raster("mask.tif", wide, nodata=0)
+    output = classify("scene*.tif --each -o new_{scene}.tif --train mask.tif", code=1).output
+    assert "scene_far.tif" in output.partition("Error:")[2] and not list(tmp_path.glob("new*"))
+
+
+def test_a_trained_class_that_the_map_never_shows_is_named(tmp_path):
+    points(tmp_path / "p.csv", ("heath", "fen", "moor", "dune"))
+    assert "No pixel" not in classify("scene.tif -o map.tif --train p.csv --crs EPSG:32630 --save-model m.json").output
+    write_raster("other.tif", observe(np.where(TRUTH == 2, 1, TRUTH), 0.05), ("B2", "B3", "B8A"))
+    assert "No pixel is mapped as fen." in classify("other.tif -o other.zarr --model m.json --force").output
+
+
+@pytest.mark.parametrize("suffix", [".html", ".json", ".csv"])
+def test_no_folders_name_reaches_a_report(tmp_path, suffix):
+    (folder := tmp_path / "a_client").mkdir()
+    scene = write_raster(folder / "scene.tif", observe(TRUTH))
+    train = write_raster(folder / "train.tif", plots(TRUTH), nodata=0)
+    cloud = write_raster(folder / "cloud.tif", (np.indices(TRUTH.shape)[0] < 3).astype("uint8"))
+    shared = f"{scene} --mask {cloud}:1 -o {folder}/map.tif --probabilities {folder}/p.tif --overwrite --report"
+    classify(f"{shared} {folder}/1{suffix} --train {train} --holdout 0.5 --save-model {folder}/m.json")
+    classify(f"{shared} {folder}/2{suffix} --model {folder}/m.json")
+    given = "--truth", train, "--probabilities", folder / "p.tif"
+    hemseg("assess", folder / "map.tif", *given, "--report", folder / f"3{suffix}")
+    for number in "123":
+        text = (folder / f"{number}{suffix}").read_text("utf-8")
+        assert "map.tif" in text or suffix == ".csv"
+        assert folder.name not in text and tmp_path.name not in text
+
+
+def test_a_console_that_lacks_a_character_does_not_end_the_run(tmp_path):
+    points(tmp_path / "p.csv", "耕林草水")
+    line = "classify scene.tif -o map.tif --train p.csv --crs EPSG:32630 --holdout 0.5"
+    environment = os.environ | {"PYTHONIOENCODING": "cp1252", "PYTHONPATH": str(ROOT)}
+    done = subprocess.run([sys.executable, "-m", "hemseg", *line.split()], capture_output=True, env=environment)
+    assert done.returncode == 0 and "林".encode("ascii", "backslashreplace") in done.stdout
+
+
+def test_an_unexpected_error_is_one_message_unless_its_traceback_is_wanted(monkeypatch):
+    monkeypatch.setattr("hemseg.cli.main.main", lambda **_: 1 / 0)
+    monkeypatch.setattr("hemseg.cli.main.gc", Mock())
+    monkeypatch.delenv("HEMSEG_TRACEBACK", raising=False)
+    with pytest.raises(SystemExit, match="ZeroDivisionError"):
+        program()
+    monkeypatch.setenv("HEMSEG_TRACEBACK", "1")
+    with pytest.raises(ZeroDivisionError):
+        program()
+
+
+def test_python_takes_text_paths_and_arrays(tmp_path):
+    classify("scene.tif -o map.tif --train mask.tif")
+    scene = api.open_scene("scene.tif")
+    cases = [("scene.tif", "mask.tif"), (["sc*.tif"], tmp_path / "mask.tif"), (scene, "mask.tif")]
+    for scene, train in [*cases, (observe(TRUTH), plots(TRUTH))]:
+        outputs = {"entropy": "h.nc", "save_model": "m.json", "report": "r.json", "overwrite": True}
+        outcome = api.classify(scene, "same.tif", train=train, cv=np.int64(2), workers=1, **outputs)
+        assert sorted(map(str, outcome.written)) == ["h.nc", "m.json", "r.json", "same.tif"]
+        np.testing.assert_array_equal(read_raster("same.tif"), read_raster("map.tif"))
+    api.classify(observe(TRUTH), "again.tif", model="m.json")
+    np.testing.assert_array_equal(read_raster("again.tif"), read_raster("map.tif"))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"), [({"cv": 2.5}, "whole number"), ({"holdout": "a third"}, "number"), ({"sead": 1}, "'seed'")]
+)
+def test_a_mistake_in_python_is_named(options, message):
+    with pytest.raises(api.HemsegError, match=message):
+        api.classify("scene.tif", "map.tif", train="mask.tif", **options)

@@ -1,9 +1,13 @@
 """Outputs appear whole or not at all, inputs are safe, and Zarr runs resume."""
 
+import errno
 import os
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import rasterio.shutil
@@ -14,8 +18,10 @@ from hemseg.errors import HemsegError
 from hemseg.io.labels.maps import open_map
 from hemseg.io.read.adapters import as_scene
 from hemseg.io.read.arrays import open_scene, to_dataset
+from hemseg.io.write.claims import one_run
 from hemseg.io.write.outputs import write_job
 from hemseg.io.write.targets import appearing_whole, check_targets
+from hemseg.legend import Legend
 from tests.helpers import ROOT, write_raster
 from tests.rasters.jobs import expected, make_job, pixels, whole
 
@@ -108,11 +114,103 @@ def test_overwriting_leaves_nothing_of_the_old_output(scene, out):
     assert as_scene(out / "b.zarr").bands == ("label",)
 
 
+def in_another_run(function, *arguments):
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+@pytest.mark.parametrize("name", ["map.tif", "map.nc", "map.zarr"])
+def test_a_second_run_is_refused_and_leaves_the_first_ones_draft_alone(scene, out, name):
+    job, paths, refusals = make_job(scene, tile=100), {"label": out / name}, []
+
+    def intrude(values, window):
+        with pytest.raises(HemsegError, match="another run is writing") as refusal:
+            in_another_run(write_job, job, paths, "second")
+        refusals.append(refusal)
+        return job.kernel(values, window)
+
+    write_job(replace(job, kernel=intrude), paths, "first")
+    assert refusals and not [name for name in names(out) if name.startswith(".")]
+    assert_array_equal(codes(out / name), expected(job)["label"])
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_a_checked_output_is_claimed_until_its_run_ends(out, overwrite):
+    with one_run():
+        check_targets([out / "a.txt"], [], overwrite)
+        script = "from hemseg.io.write.targets import check_targets; check_targets([target], [], True)"
+        assert "another run is writing" in run_python(script, "", out / ".." / "out" / "a.txt").stderr
+        with pytest.raises(HemsegError, match="another run"):
+            in_another_run(check_targets, [out / "a.txt"], [], True)
+    in_another_run(check_targets, [out / "a.txt"], [], False)
+    assert names(out) == []
+
+
+@pytest.mark.parametrize("locks", [True, False])
+def test_a_file_that_appears_meanwhile_is_not_replaced(out, monkeypatch, locks):
+    def no_locks(*arguments):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    if not locks:
+        monkeypatch.setattr("fcntl.flock", no_locks)
+    with pytest.raises(HemsegError, match="exists"), one_run():
+        check_targets([out / "a.txt"], [], overwrite=False)
+        with appearing_whole(out / "a.txt") as draft:
+            draft.write_text("ours")
+            (out / "a.txt").write_text("theirs")
+    assert (names(out), (out / "a.txt").read_text()) == (["a.txt"], "theirs")
+
+
+def test_many_outputs_take_few_open_files(out):
+    script = """
+from pathlib import Path
+from hemseg.io.write.claims import one_run
+from hemseg.io.write.targets import check_targets
+resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+with one_run():
+    check_targets([Path(target, f"{n}.tif") for n in range(1000)], [], False)
+    open(sys.executable)
+"""
+    assert (run_python(script, "", out).stderr, names(out)) == ("", [])
+
+
+@pytest.mark.parametrize("held", ["map.tif", "map.tif.ovr", "p.tif", "h.zarr"])
+def test_outputs_stay_as_they_were_if_one_cannot_be_replaced(scene, out, monkeypatch, held):
+    """As on Windows, where a file that QGIS has open can be neither moved nor replaced."""
+    paths, move = {"label": out / "map.tif", "probability": out / "p.tif", "entropy": out / "h.zarr"}, Path.replace
+    write_job(make_job(pixels(seed=1), legend=Legend.of([1, 2])), paths, "test")
+    (out / "map.tif.ovr").write_text("old overviews")
+
+    def move_unless_held(source, destination):
+        if out / held in (source, destination):
+            raise PermissionError(errno.EACCES, "Access is denied")
+        return move(source, destination)
+
+    def contents():
+        return {path: path.read_bytes() for path in out.rglob("*") if path.is_file()}
+
+    before = contents()
+    monkeypatch.setattr(Path, "replace", move_unless_held)
+    with pytest.raises(HemsegError, match=r"cannot replace.*QGIS"):
+        write_job(make_job(scene), paths, "test")
+    assert contents() == before
+
+
+def test_drafts_and_outputs_get_the_usual_permissions(scene, out):
+    (out / "folder").mkdir()
+    (out / "file").touch()
+    usual = {True: (out / "folder").stat().st_mode, False: (out / "file").stat().st_mode}
+    write_job(make_job(scene), {"label": out / "a.tif", "probability": out / "b.nc", "entropy": out / "c.zarr"}, "")
+    with appearing_whole(out / "d.txt") as draft:
+        draft.touch()
+        assert [path for path in out.rglob("*") if path.stat().st_mode != usual[path.is_dir()]] == []
+
+
 def test_signals_leave_no_output_and_the_next_run_tidies_up(scene, out):
     assert stop_in_the_last_row(scene, out / "map.tif", signal.SIGTERM) == 128 + signal.SIGTERM
     assert names(out) == []
     assert stop_in_the_last_row(scene, out / "map.tif", signal.SIGKILL) == -signal.SIGKILL
-    assert [name[0] for name in names(out)] == ["."]
+    assert {name[0] for name in names(out)} == {"."}
     write_job(make_job(scene), {"label": out / "map.tif"}, "test")
     assert names(out) == ["map.tif", "map.tif.aux.xml"]
 

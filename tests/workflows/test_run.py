@@ -86,3 +86,21 @@ def test_shipped_workflows_give_a_named_map_and_a_report(tmp_path, monkeypatch, 
     assert len(names) == classes
     assert {"forest", "water"} < set(names)
     assert "forest" in (tmp_path / "report.html").read_text(encoding="utf-8").lower()
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        'bands = [1, "nir"]\nnodata = 7\nscale = [2, 0.5]\noffset = 1\nresolution = 20\ntile = 32',
+        'bands = "1-2"\nnodata = "none"\nmask = "../site/mask.tif:1"\nmask-values = [3, 8]',
+        'nodata = nan\nmask = "../site/mask.tif"\nmask-bits = [5]\ncv = 2\ncrs = "EPSG:32630"',
+        'classes = 2\nholdout = 0.5\npreset = "paper"\nlevels = "full"\ncovariance = "full"\nmax-iter = 3',
+        'classes = "auto"\nlearn-prior = true\nem-pixels = "all"\nlevels = 1\nalpha = 1\nbeta = 4.5',
+        'classifier = "forest"\nrefine = true\nem-pixels = 2000\nlevels = "auto"\nadapt = false\nforce = false',
+    ],
+)
+def test_every_option_of_classify_is_a_setting(workflow, settings):
+    hemseg("run", edit(workflow, "seed = 3", settings))
+    labels = read_raster(workflow.parent / "out/map.tif")
+    left, right = np.hsplit(labels, 2)
+    assert not set(np.unique(left)) & set(np.unique(right))

@@ -4,7 +4,6 @@ Tiles stream into a scratch file, and every other pixel into a second one. The s
 the closing copy only has to compress.
 """
 
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +31,8 @@ class GeoTiffWriter(Writer):
         pixel_bytes = self.count * stored_dtype(layer).itemsize
         self.block = next((side for side in (512, 256) if side**2 * pixel_bytes <= _MAX_BLOCK_BYTES), 128)
         self.compress_scratch = self.grid.height * self.grid.width * pixel_bytes > _MAX_PLAIN_SCRATCH
-        self.scratch = Path(tempfile.mkdtemp(dir=draft.parent))
+        self.scratch = draft.with_name("scratch")
+        self.scratch.mkdir()
         self.shapes = [self.grid.shape]
         while max(self.shapes[-1]) > self.block:
             self.shapes.append((-(-self.shapes[-1][0] // 2), -(-self.shapes[-1][1] // 2)))

@@ -4,7 +4,9 @@ import logging
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from functools import reduce
 from importlib.util import find_spec
+from operator import or_
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +15,7 @@ import numpy as np
 from hemseg.errors import HemsegError, import_extra
 from hemseg.io.read.rasters import GDAL_ERRORS, root_cause
 from hemseg.io.write.geotiff import GeoTiffWriter
-from hemseg.io.write.targets import appearing_whole, check_targets
+from hemseg.io.write.targets import appearing_together, check_targets
 from hemseg.io.write.writers import Writer
 from hemseg.tiling.execution import map_tiles
 from hemseg.tiling.grid import Window
@@ -39,14 +41,17 @@ def check_formats(paths: Any) -> None:
             import_extra(*_EXTRAS[suffix])
 
 
-def write_job(job: Job, paths: Mapping[str, Path], description: str) -> None:
-    """Write the named layers in one pass over the tiles, replacing what is there. None appears until all are whole."""
+def write_job(job: Job, paths: Mapping[str, Path], description: str) -> set[int]:
+    """Write the named layers in one pass over the tiles, replacing what is there. None appears until all are whole.
+
+    Returns the codes that the first layer shows, if it has a legend.
+    """
     targets = {name: Path(path) for name, path in paths.items()}
     check_formats(targets)
     check_targets(targets.values(), getattr(job.scene, "sources", ()), overwrite=True)
     layers = {layer.name: layer for layer in job.layers}
     with ExitStack() as stack:
-        drafts = {name: stack.enter_context(appearing_whole(path)) for name, path in targets.items()}
+        drafts = dict(zip(targets, stack.enter_context(appearing_together([*targets.values()])), strict=True))
         stores: dict[str, PartialStore] = {}
         writers: dict[str, Writer] = {}
         for name, path in targets.items():
@@ -57,13 +62,15 @@ def write_job(job: Job, paths: Mapping[str, Path], description: str) -> None:
                     stores[name] = stack.enter_context(resuming(job, layers[name], path))
                 else:
                     writers[name] = stack.enter_context(closing(_writer(job, layers[name], drafts[name])))
-        _run(_TileWork(job, tuple(layers[name] for name in targets), stores), writers, targets, description)
+        shown = _run(_TileWork(job, tuple(layers[name] for name in targets), stores), writers, targets, description)
         for name, writer in writers.items():
             with _writing(targets[name]):
                 writer.finish()
         for name, store in stores.items():
             with _writing(targets[name]):
                 store.finish(drafts[name])
+    legend = layers[next(iter(targets))].legend
+    return {code for index, code in enumerate(legend.codes if legend else ()) if shown >> index & 1}
 
 
 def _writer(job: Job, layer: Layer, draft: Path) -> Writer:
@@ -82,21 +89,21 @@ class _TileWork:
     layers: tuple[Layer, ...]
     stores: "dict[str, PartialStore]"
 
-    def __call__(self, window: Window) -> tuple[bool, Tile]:
+    def __call__(self, window: Window) -> tuple[int, Tile]:
         tile = self.job.compute(window)
-        valid = any(_has_data(tile[layer.name], layer) for layer in self.layers)
+        shown = _classes_shown(tile[self.layers[0].name], self.layers[0])
         stored = {layer.name: _as_stored(tile[layer.name], layer) for layer in self.layers}
         for name, store in self.stores.items():
             with _writing(store.target):
-                store.write(window, stored.pop(name), valid)
-        return valid, stored
+                store.write(window, stored.pop(name), shown)
+        return shown, stored
 
 
-def _has_data(values: np.ndarray, layer: Layer) -> bool:
-    def holds_data(part: np.ndarray) -> bool:
-        return not (part == layer.nodata if layer.legend else np.isnan(part)).all()
-
-    return holds_data(values[..., :1, :]) or holds_data(values)  # the first row nearly always settles it
+def _classes_shown(values: np.ndarray, layer: Layer) -> int:
+    """A bit for each class that the tile shows, by its index. A layer of measurements counts as one class."""
+    if layer.legend:
+        return sum(1 << index for index, code in enumerate(layer.legend.codes) if (values == code).any())
+    return int(not np.isnan(values).all())
 
 
 def _as_stored(values: np.ndarray, layer: Layer) -> np.ndarray:
@@ -107,26 +114,24 @@ def _as_stored(values: np.ndarray, layer: Layer) -> np.ndarray:
     return pack(values, layer.precision)
 
 
-def _run(work: _TileWork, writers: Mapping[str, Writer], targets: Mapping[str, Path], description: str) -> None:
+def _run(work: _TileWork, writers: Mapping[str, Writer], targets: Mapping[str, Path], description: str) -> int:
     windows = work.job.windows()
     records = [store.finished() for store in work.stores.values()]
     # GeoTIFF and NetCDF start from nothing, so with one of them every tile is needed again.
     todo = [window for window in windows if writers or not all(window[:2] in record for record in records)]
     if len(todo) < len(windows):
         log.info("Resuming: %d of %d tiles are already written", len(windows) - len(todo), len(windows))
-    any_valid = any(any(record.values()) for record in records)
+    shown = reduce(or_, (classes for record in records for classes in record.values()), 0)
     results: Any = map_tiles(work, todo, description)
     with closing(results):  # on a failure, workers stop before their files are removed
-        for window, (valid, tile) in zip(todo, results, strict=True):
-            any_valid |= valid
+        for window, (classes, tile) in zip(todo, results, strict=True):
+            shown |= classes
             for name, values in tile.items():
                 with _writing(targets[name]):
                     writers[name].write(window, values)
-    if not any_valid:
-        raise HemsegError(
-            f"every pixel of {work.job.scene.name} is nodata in at least one band; check --nodata and --mask, "
-            "or leave out an empty band with --bands"
-        )
+    if not shown:
+        raise HemsegError(f"every pixel of {work.job.scene.name} is nodata; check --nodata, --mask and --bands")
+    return shown
 
 
 @contextmanager

@@ -1,19 +1,17 @@
 """Where outputs go: checked before the work, and appearing whole or not at all."""
 
 import glob
+import os
 import shutil
-import signal
-import tempfile
-import threading
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import NoReturn
 
 from hemseg.errors import HemsegError
+from hemseg.io.write.claims import Claims, one_run
 
-#: GDAL would apply these to a new raster of the same name.
-_SIDECARS = (".aux.xml", ".ovr", ".msk", ".vat.dbf", ".vat.cpg")
+#: GDAL and SQLite would apply these to a new file of the same name.
+_SIDECARS = (".aux.xml", ".ovr", ".msk", ".vat.dbf", ".vat.cpg", "-wal", "-shm", "-journal")
 
 
 def is_zarr(path: Path) -> bool:
@@ -21,21 +19,30 @@ def is_zarr(path: Path) -> bool:
 
 
 def check_targets(outputs: Iterable[Path | None], inputs: Iterable[Path], overwrite: bool) -> None:
-    """Refuse outputs that cannot be written, that clash, or that would replace an input or something unasked."""
+    """Refuse outputs that cannot be written, that clash, or that would replace an input or something unasked.
+
+    Within `one_run`, as every command is, the outputs are then claimed until the run ends.
+    """
     targets = [Path(path) for path in outputs if path is not None]
-    read = [file for path in inputs for file in _with_sources(Path(path))]
-    sidecars = [sidecar for path in targets for sidecar in _sidecars(path)]
-    for place, path in enumerate(targets):
-        if clash := next((other for other in targets[:place] + sidecars if _overlap(path, other)), None):
-            raise HemsegError(f"two outputs would be written to {clash}; give each its own path")
-        replaced = [path, *filter(Path.exists, _sidecars(path))]
-        if source := next((file for file in read if any(_overlap(old, file) for old in replaced)), None):
-            raise HemsegError(f"writing {path} would change the input {source}; choose another output path")
-        _check_replaceable(path)
-        if (path.exists() or path.is_symlink()) and not overwrite:
-            raise HemsegError(f"{path} exists; pass --overwrite to replace it, or choose another path")
-        with _scratch_folder(path):
-            pass
+    read = _Files(file for path in inputs for file in _with_sources(Path(path)))
+    written = _Files(sidecar for path in targets for sidecar in _sidecars(path))
+    with one_run() as claims:
+        for path in targets:
+            if clash := written.overlapping(path):
+                raise HemsegError(f"two outputs would be written to {clash}; give each its own path")
+            written.add(path)
+            for source in filter(None, map(read.overlapping, [path, *filter(os.path.exists, _sidecars(path))])):
+                raise HemsegError(f"writing {path} would change the input {source}; choose another output path")
+            with _draft_folder(path):
+                claims.reserve(_absolute(path), overwrite)
+            _check_replaceable(path, claims)
+
+
+def make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise HemsegError(f"cannot make the folder {folder}: {error.strerror}; choose another with -o") from error
 
 
 def _with_sources(path: Path) -> tuple[Path, ...]:
@@ -47,33 +54,63 @@ def _with_sources(path: Path) -> tuple[Path, ...]:
     return (path,)
 
 
-def _overlap(first: Path, second: Path) -> bool:
-    """Whether two paths are one file, under any name, or one lies in a store that is the other."""
-    first, second = first.resolve(), second.resolve()
-    if first == second or (first.exists() and second.exists() and first.samefile(second)):
-        return True
-    pairs = ((first, second), (second, first))
-    return any(inner.is_relative_to(outer) and (is_zarr(outer) or outer.suffix == ".zarr") for inner, outer in pairs)
+class _Files:
+    """A set of paths that knows a file under any of its names, and what lies within a Zarr store."""
+
+    def __init__(self, paths: Iterable[Path]) -> None:
+        self._files: dict[Hashable, Path] = {}
+        self._stores: dict[Hashable, Path] = {}
+        for path in paths:
+            self.add(path)
+
+    def add(self, path: Path) -> None:
+        self._files[_identity(path)] = path
+        self._stores |= dict.fromkeys(_enclosing_stores(path), path)
+
+    def overlapping(self, path: Path) -> Path | None:
+        """A member that is `path`, holds it or lies in it."""
+        same = (self._files[key] for key in [_identity(path), *_enclosing_stores(path)] if key in self._files)
+        return next(same, self._stores.get(_identity(path)))
+
+
+def _identity(path: Path) -> Hashable:
+    with suppress(OSError):
+        if (status := path.stat()).st_ino:
+            return status.st_dev, status.st_ino
+    return os.path.normcase(os.path.realpath(path))
+
+
+def _enclosing_stores(path: Path) -> list[Hashable]:
+    folders = Path(os.path.realpath(path)).parents
+    return [_identity(folder) for folder in folders if folder.suffix == ".zarr" or is_zarr(folder)]
+
+
+def _absolute(path: Path) -> Path:
+    return path.parent.resolve() / path.name
 
 
 def _sidecars(path: Path) -> list[Path]:
     return [path.with_name(path.name + suffix) for suffix in _SIDECARS] if path.name else []
 
 
-def _check_replaceable(path: Path) -> None:
+def _check_replaceable(path: Path, claims: Claims) -> None:
     if path.is_dir():
         if not (is_zarr(path) and path.suffix.lower() == ".zarr"):
             raise HemsegError(f"{path} is a folder and no Zarr output, so it is never replaced; give a file's name")
     elif path.exists() and not path.is_file():
         raise HemsegError(f"{path} is not an ordinary file; give a file's name")
+    if _absolute(path) in claims.new and os.path.lexists(path):
+        raise HemsegError(f"{path} exists; pass --overwrite to replace it, or choose another path")
 
 
 @contextmanager
-def _scratch_folder(path: Path) -> Iterator[Path]:
+def _draft_folder(path: Path) -> Iterator[Path]:
+    # Not mkdtemp: on Windows, files made in its private folder stay private when they are moved out.
+    folder = path.parent / f".{path.name}.{os.urandom(4).hex()}.partial"
     if not path.parent.is_dir():
         raise HemsegError(f"cannot write {path}: there is no folder {path.parent}; create it first")
     try:
-        folder = Path(tempfile.mkdtemp(".partial", f".{path.name}.", path.parent))
+        folder.mkdir()
     except OSError as error:
         raise HemsegError(f"cannot write {path}: {error.strerror}; choose another folder or name") from error
     try:
@@ -88,34 +125,47 @@ def appearing_whole(path: Path) -> Iterator[Path]:
 
     Files written next to it, such as its sidecars, move with it; folders do not.
     """
-    path = Path(path)
-    for abandoned in path.parent.glob(f".{glob.escape(path.name)}.{'[a-z0-9_]' * 8}.partial"):  # by a killed run
-        shutil.rmtree(abandoned, ignore_errors=True)
-    with _unwinding_on_sigterm(), _scratch_folder(path) as folder:
-        draft = folder / path.name
+    with appearing_together([Path(path)]) as (draft,):
         yield draft
-        _check_replaceable(path)
-        for stale in _sidecars(path):
-            stale.unlink(missing_ok=True)
-        if path.is_dir() or (draft.is_dir() and path.exists()):
-            path.rename(Path(tempfile.mkdtemp(dir=folder)) / "replaced")
-        draft.replace(path)
-        for companion in filter(Path.is_file, list(folder.iterdir())):
-            companion.replace(path.with_name(companion.name))
 
 
 @contextmanager
-def _unwinding_on_sigterm() -> Iterator[None]:
-    """Make SIGTERM raise, so that temporary files are removed, unless the program has its own plan for it."""
-    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
-        yield
-        return
+def appearing_together(paths: Sequence[Path]) -> Iterator[list[Path]]:
+    """`appearing_whole` for several outputs: all replace their old versions, or none does."""
+    with one_run() as claims, ExitStack() as stack:
+        for path in paths:
+            stack.enter_context(claims.lock(_absolute(path)))
+            _check_replaceable(path, claims)
+            if _absolute(path) in claims.locked:  # so any draft is that of a killed run
+                for abandoned in path.parent.glob(f".{glob.escape(path.name)}.{'[a-z0-9_]' * 8}.partial"):
+                    shutil.rmtree(abandoned, ignore_errors=True)
+        drafts = [stack.enter_context(_draft_folder(path)) / path.name for path in paths]
+        yield drafts
+        for path in paths:
+            _check_replaceable(path, claims)
+        with ExitStack() as undo:
+            for path, draft in reversed(list(zip(paths, drafts, strict=True))):
+                _move_into_place(draft, path, undo, last=path is paths[0])
+            undo.pop_all()
+        claims.new -= set(map(_absolute, paths))
 
-    def leave(number: int, frame: object) -> NoReturn:
-        raise SystemExit(128 + number)
 
-    signal.signal(signal.SIGTERM, leave)
+def _move_into_place(draft: Path, path: Path, undo: ExitStack, last: bool) -> None:
+    """Old files are set aside, so that `undo` can bring them back. The `last` one is replaced in a single step."""
+    companions = [file for file in draft.parent.iterdir() if file.is_file() and file != draft]
+    single_step = last and draft.is_file() and not path.is_dir()
+    aside = draft.with_name(f"{draft.name}.replaced")
+    aside.mkdir()
+    old = filter(os.path.lexists, _sidecars(path) if single_step else [path, *_sidecars(path)])
+    moves = [(file, aside / file.name) for file in old]
+    moves += [(file, path.with_name(file.name)) for file in [*companions, draft]]
     try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        for source, destination in moves:
+            source.replace(destination)
+            if not (single_step and source == draft):
+                undo.callback(destination.replace, source)
+    except OSError as error:
+        raise HemsegError(
+            f"cannot replace {path}: {error.strerror or error}; close it in any program that has it open, such as "
+            "QGIS, or choose another path"
+        ) from error

@@ -52,16 +52,16 @@ class PartialStore:
                 f"or delete {self.folder} to start afresh"
             )
 
-    def write(self, window: Window, values: np.ndarray, valid: bool) -> None:
+    def write(self, window: Window, values: np.ndarray, shown: int) -> None:
         if not self.marks.is_dir():
             raise HemsegError(f"a worker cannot see {self.folder}; write to storage that all workers have at that path")
         self.array[..., *window.slices] = values
-        (self.marks / f"{window.top}_{window.left}_{int(valid)}").touch()
+        (self.marks / f"{window.top}_{window.left}_{shown:x}").touch()
 
-    def finished(self) -> dict[tuple[int, int], bool]:
-        """Whether each finished tile, by its top and left, had any valid pixel."""
-        marks = (mark.name.split("_") for mark in self.marks.glob("[0-9]*_[0-9]*_[01]"))
-        return {(int(top), int(left)): valid == "1" for top, left, valid in marks}
+    def finished(self) -> dict[tuple[int, int], int]:
+        """The classes that each finished tile shows, as bits, by its top and left."""
+        marks = (mark.name.split("_") for mark in self.marks.glob("[0-9]*_[0-9]*_*"))
+        return {(int(top), int(left)): int(shown, 16) for top, left, shown in marks}
 
     def finish(self, draft: Path) -> None:
         if missing := self.n_tiles - len(self.finished()):
