@@ -27,20 +27,32 @@ class BandRecord:
 
 
 @dataclass(frozen=True)
+class Rescaling:
+    """The scale and offset that a band was read with, in place of those in its file."""
+
+    band: str
+    scale: float
+    offset: float
+    #: What the file gave. A file that differs in these is in other units, and is left as it is.
+    dtype: str
+    file_scale: float
+    file_offset: float
+
+
+@dataclass(frozen=True)
 class Reading:
     """How a scene's files were read. A model keeps it, to read such files the same way."""
 
-    #: The names of the bands that were read.
-    bands: tuple[str, ...] = ()
-    #: Each band's data type, scale and offset, as its file gave them.
-    stored: tuple[tuple[str, float, float], ...] = ()
+    bands: tuple[BandRecord, ...] = ()
     #: If `--bands` picked them: their numbers, from 1, among the `band_count` that the files have.
     numbers: tuple[int, ...] = ()
     band_count: int = 0
-    #: The options, or None where they were not given. No `nodata` values stand for `--nodata none`.
-    scale: tuple[float, ...] | None = None
-    offset: tuple[float, ...] | None = None
+    #: The items of `--bands` that gave a band a common name, such as "nir=4".
+    aliases: tuple[str, ...] = ()
+    rescalings: tuple[Rescaling, ...] = ()
+    #: `--nodata`, with no values for "none", and the data types that it was given for.
     nodata: tuple[float, ...] | None = None
+    dtypes: tuple[str, ...] = ()
     resolution: float | None = None
     #: The unit of `resolution`, such as "metre".
     resolution_unit: str = ""
