@@ -13,6 +13,7 @@ import xarray as xr
 from affine import Affine
 from numpy.testing import assert_allclose, assert_array_equal
 from rasterio.control import GroundControlPoint
+from rasterio.rpc import RPC
 
 from hemseg.errors import HemsegError
 from hemseg.io.labels.maps import open_map
@@ -109,12 +110,18 @@ def test_codes_are_kept_and_the_legend_outlives_its_sidecar(scene, tmp_path, cod
     assert (open_map(paths["label"]).legend, open_map(paths["label"]).nodata) == (legend, legend.nodata)
 
 
+ONE, ACROSS, DOWN = (row.tolist() for row in np.eye(20)[:3])
 GRIDS = {
     "rotated": {"transform": UTM["transform"] * Affine.rotation(20)},
     "south-up": {"transform": Affine(10, 0, 500_000, 0, 10, 5_400_000)},
     "no crs": {"crs": None},
     "plain": {"crs": None, "transform": None},
     "gcps": {"transform": None, "gcps": [GroundControlPoint(r, c, c, -r) for r, c in ((0, 0), (9, 0), (0, 9))]},
+    "rpcs": {
+        "crs": None,
+        "transform": None,
+        "rpcs": RPC(0, 100, 45, 0.5, ONE, DOWN, 35, 35, 15, 0.5, ONE, ACROSS, 45, 45),
+    },
 }
 
 
@@ -126,6 +133,7 @@ def test_odd_grids_are_kept(tmp_path, case, suffix):
     write_job(job, {"label": tmp_path / f"map{suffix}"}, "test")
     classes, grid = open_map(tmp_path / f"map{suffix}"), job.scene.grid
     assert classes.grid == grid
+    assert (classes.grid.rpcs and classes.grid.rpcs.samp_num_coeff) == (ACROSS if case == "rpcs" else None)
     assert [(p.row, p.col, p.x, p.y) for p in classes.grid.gcps] == [(p.row, p.col, p.x, p.y) for p in grid.gcps]
     assert_array_equal(classes.read(grid.whole), expected(job)["label"])
 

@@ -37,7 +37,7 @@ class GeoTiffWriter(Writer):
         while max(self.shapes[-1]) > self.block:
             self.shapes.append((-(-self.shapes[-1][0] // 2), -(-self.shapes[-1][1] // 2)))
         side = min(self.block, job.tile) if job.tile % 32 == 0 else self.block  # so that tiles fill whole blocks
-        self.streamed = [self._create(0, side, **_georeferencing(self.grid))]
+        self.streamed = [self._create(0, side, rpcs=self.grid.rpcs, **_georeferencing(self.grid))]
         self.streamed += [self._create(1, side // 2)] if len(self.shapes) > 1 else []
         _describe(self.streamed[0], layer)
 
