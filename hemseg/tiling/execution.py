@@ -4,7 +4,9 @@ import pickle
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from contextvars import copy_context
 from functools import cache, partial
 from operator import call
 from typing import Any, TypeVar
@@ -12,7 +14,6 @@ from typing import Any, TypeVar
 import dask
 import numpy as np
 from dask.system import CPU_COUNT
-from dask.threaded import ContextAwareThreadPoolExecutor
 
 from hemseg.errors import HemsegError, import_extra
 from hemseg.progress import track
@@ -75,8 +76,8 @@ def map_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> It
     if threads <= 1:
         yield from map(function, items)
         return
-    with ContextAwareThreadPoolExecutor(threads) as pool:
-        yield from _in_order(partial(pool.submit, function), items, ahead=2 * threads)
+    with ThreadPoolExecutor(threads) as pool:
+        yield from _in_order(lambda item: pool.submit(copy_context().run, function, item), items, ahead=2 * threads)
 
 
 def _on_cluster(client: Any, function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
