@@ -216,7 +216,7 @@ def test_signals_leave_no_output_and_the_next_run_tidies_up(scene, out):
 
 
 def test_a_full_disk_at_any_point_gives_an_error_and_no_output(tmp_path, out):
-    """A limit on file size stands in for the disk. Noise grows as it is copied, so some limits hit only the copy."""
+    """A limit on file size stands in for the disk. Some limits hit the scratch file, and some the output."""
     script = """
 import numpy as np, os, rasterio, netCDF4, sys
 sys.dont_write_bytecode = True  # the limit would leave a late import's cache cut short
@@ -224,7 +224,7 @@ from hemseg.tiling.job import Job, Layer
 from hemseg.io.read.adapters import as_scene
 noise = np.random.default_rng(0).random((1024, 512), "float32")
 job = Job(as_scene(noise), (Layer("noise", "noise"),), lambda values, padded: {"noise": values[0]}, "", tile=128)
-around_the_size = range(2_090_000, 2_500_000, 40_000)
+around_the_size = range(2_000_000, 3_000_000, 100_000)
 for suffix, limits in {".tif": [100, 10**6, *around_the_size, 10**7], ".nc": [100, 10**6], ".zarr": [10**4]}.items():
     for limit in limits:
         resource.setrlimit(resource.RLIMIT_FSIZE, (limit, resource.RLIM_INFINITY))

@@ -18,7 +18,7 @@ from rasterio.rpc import RPC
 from hemseg.errors import HemsegError
 from hemseg.io.labels.maps import open_map
 from hemseg.io.read.adapters import as_scene
-from hemseg.io.write import geotiff
+from hemseg.io.write import cog
 from hemseg.io.write.outputs import check_formats, write_job
 from hemseg.legend import Legend
 from hemseg.tiling.execution import running_on
@@ -71,29 +71,60 @@ def test_stores_follow_cf(scene, tmp_path, suffix):
     assert_allclose(shares.sel({"class": "Forêt"}), expected(job)["probability"][0], atol=5.1e-5)
 
 
-def test_a_geotiff_is_cloud_optimized_and_the_same_for_any_tiles_and_workers(tmp_path, monkeypatch):
+@pytest.mark.parametrize("tile", [64, 128, 333, 384, 512, 2000])
+def test_a_geotiff_is_cloud_optimized_for_any_tiles_and_the_same_for_any_workers(tmp_path, tile):
     scene, contents = write_raster(tmp_path / "scene.tif", pixels(1, 1031, 530), nodata=7), []
-    for tile, workers in ((512, 1), (128, 4), (500, 2), (2000, 1), (333, 3)):
-        if tile == 333:
-            monkeypatch.setattr(geotiff, "_MAX_PLAIN_SCRATCH", 0)
+    for workers in (1, 3):
         with running_on(workers):
             paths = write_all(job := make_job(scene, tile), tmp_path / "out")
-        contents.append([hash(path.read_bytes()) for path in paths.values()])
-    assert contents == contents[:1] * 5
-    for level in (0, 1):
-        with rasterio.open(paths["label"], overview_level=level) as overview:
-            assert_array_equal(overview.read(1), expected(job)["label"][:: 2 << level, :: 2 << level])
-    for path in paths.values():
+        contents.append([path.read_bytes() for path in paths.values()])
+    assert contents[0] == contents[1]
+    for name, right in expected(job).items():
+        for step, level in ((1, {}), (2, {"overview_level": 0}), (4, {"overview_level": 1})):
+            with rasterio.open(paths[name], **level) as file:
+                values = file.read(masked=True).astype(float).filled(0 if name == "label" else np.nan).squeeze()
+            assert_allclose(values * (1e-4 if name == "probability" else 1), right[..., ::step, ::step], atol=5.1e-5)
+    for path, content in zip(paths.values(), contents[0], strict=True):
         with tifffile.TiffFile(path) as file:
-            starts = [min(page.dataoffsets) for page in file.pages]
-            assert len(starts) == 3 and starts == sorted(starts, reverse=True)
-            assert all(page.is_tiled and page.compression == 8 and page.offset < starts[-1] for page in file.pages)
+            assert len(file.pages) == 3 and all(page.is_tiled and page.compression == 8 for page in file.pages)
+            blocks = [
+                each for page in file.pages[::-1] for each in zip(page.dataoffsets, page.databytecounts, strict=True)
+            ]
+            end = blocks[0][0] - 4
+            assert all(tag.valueoffset < end for page in file.pages for tag in page.tags)
+        for start, size in blocks:  # in order, each after its size and before its last four bytes again
+            assert content[end:start] == size.to_bytes(4, "little")
+            end = start + size + 4
+            assert content[end - 8 : end - 4] == content[end - 4 : end]
+        assert end == len(content)
+
+
+def test_a_large_geotiff_is_a_bigtiff(tmp_path, monkeypatch):
+    monkeypatch.setattr(cog, "_BIG", 0)
+    paths = write_all(job := make_job(write_raster(tmp_path / "scene.tif", pixels(1, 600, 300)), 256), tmp_path)
+    with rasterio.open(paths["entropy"]) as file:
+        assert_array_equal(file.read(1), expected(job)["entropy"])
+        assert (file.tags(ns="IMAGE_STRUCTURE")["LAYOUT"], file.overviews(1)) == ("COG", [2])
+    assert paths["entropy"].read_bytes()[:3] == b"II+"
+
+
+@pytest.mark.parametrize("crs", ["+proj=eqearth +lon_0=11", "+proj=ob_tran +o_proj=longlat +o_lat_p=39 +lon_0=18"])
+def test_a_crs_that_geotiff_has_no_keys_for_is_kept(tmp_path, crs):
+    job = make_job(write_raster(tmp_path / "scene.tif", pixels(), crs=crs + " +datum=WGS84"))
+    for path in write_all(job, tmp_path).values():
+        with rasterio.open(path) as file:
+            assert file.crs and file.crs == job.scene.grid.crs
+    assert "Forêt" in (tmp_path / "label.tif.aux.xml").read_text("utf-8")
 
 
 @pytest.mark.skipif(not shutil.which("gdalinfo"), reason="gdalinfo is not installed")
-def test_gdalinfo_shows_names_and_colours(scene, tmp_path):
-    path = write_all(make_job(scene), tmp_path)["label"]
-    info = json.loads(subprocess.run(["gdalinfo", "-json", path], capture_output=True, check=True).stdout)
+def test_gdalinfo_reads_every_layer_and_shows_names_and_colours(scene, tmp_path):
+    for path in reversed(write_all(make_job(scene), tmp_path).values()):
+        done = subprocess.run(["gdalinfo", "-json", "-checksum", path], capture_output=True, check=True)
+        info = json.loads(done.stdout)
+        with rasterio.open(path) as file:
+            assert [band["checksum"] for band in info["bands"]] == list(map(file.checksum, file.indexes))
+        assert done.stderr == b""
     (band,) = info["bands"]
     assert tuple(band["categories"][code] for code in LEGEND.codes) == LEGEND.names
     assert (band["colorTable"]["entries"][3], band["noDataValue"]) == ([16, 32, 48, 255], 0)
@@ -171,3 +202,46 @@ print(*{{"xarray", "pandas", "dask.array", "pyproj", "zarr", "numba"}} & set(sys
     assert (
         subprocess.run([sys.executable, "-c", script], capture_output=True, check=True, cwd=ROOT).stdout.strip() == b""
     )
+
+
+def test_a_geotiff_reads_the_same_by_ranges_over_http(tmp_path, monkeypatch):
+    """There GDAL relies on the order of the blocks, and on the sizes written before them."""
+    paths = write_all(make_job(write_raster(tmp_path / "scene.tif", pixels(1, 700, 600)), 256), tmp_path)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    command = [sys.executable, "-u", "-c", _RANGE_SERVER]  # GDAL may hold the GIL while it waits
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            port = int(server.stdout.readline())
+            for path in paths.values():
+                with rasterio.open(f"http://127.0.0.1:{port}/{path.name}") as remote, rasterio.open(path) as local:
+                    for part in (
+                        {"indexes": local.count},
+                        {"window": ((200, 600), (0, 300))},
+                        {"out_shape": (350, 300)},
+                    ):
+                        assert_array_equal(remote.read(**part), local.read(**part))
+        finally:
+            server.kill()
+
+
+_RANGE_SERVER = """
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+class Ranges(SimpleHTTPRequestHandler):
+    def do_GET(self):
+        if "Range" not in self.headers:
+            return self.send_error(404)
+        whole = Path(self.translate_path(self.path)).read_bytes()
+        first, last = map(int, self.headers["Range"].removeprefix("bytes=").split("-"))
+        part = whole[first : last + 1]
+        self.send_response(206)
+        self.send_header("Content-Range", f"bytes {first}-{first + len(part) - 1}/{len(whole)}")
+        self.send_header("Content-Length", len(part))
+        self.end_headers()
+        self.wfile.write(part)
+
+server = ThreadingHTTPServer(("127.0.0.1", 0), Ranges)
+print(server.server_port)
+server.serve_forever()
+"""

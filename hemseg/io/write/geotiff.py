@@ -1,121 +1,113 @@
-"""Write a layer as a Cloud Optimized GeoTIFF.
+"""Write a layer as a Cloud Optimized GeoTIFF, compressing each block once, on the worker that computed it.
 
-Tiles stream into a scratch file, and every other pixel into a second one. The smaller overviews come from that, so
-the closing copy only has to compress.
+Blocks wait in a scratch file, and are copied into the format's order at the end. GDAL cannot take compressed blocks:
+its own way is to store the raw values, read them for the overviews, and read them again to compress them, mostly on
+one thread. On two threads that takes twice as long (workflows/geotiff_writing.py).
 """
 
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-import rasterio
-import rasterio.shutil
-from rasterio.crs import CRS
+from isal import isal_zlib
 
-from hemseg.io import legends
-from hemseg.io.read.rasters import limit_gdal_cache, open_quietly
-from hemseg.io.write.writers import Writer, stored_dtype, stored_nodata
-from hemseg.tiling.execution import thread_count
+from hemseg.io.write.cog import CogLayout
+from hemseg.io.write.writers import StoredTile, Writer, deflate, padded, stored_dtype
+from hemseg.tiling.execution import map_threads
 from hemseg.tiling.grid import Grid, Window
 from hemseg.tiling.job import Job, Layer
 
-_MAX_PLAIN_SCRATCH = 2 << 30
-_MAX_BLOCK_BYTES = 8 << 20
+_SMALLEST_OVERVIEW = 512
+
+
+class _Piece(NamedTuple):
+    """A whole block with one stream for each band; or, if it has a `part`, only that, with all bands in one stream."""
+
+    level: int
+    block: Window
+    streams: list[bytes]
+    part: Window | None = None
+
+
+@dataclass(frozen=True)
+class _Pyramid:
+    """The image and its overviews. Each level keeps the even rows and columns of the last, so only real values."""
+
+    levels: tuple[Grid, ...]
+    side: int
+
+    def __call__(self, tile: StoredTile) -> list[_Piece]:
+        return self.encode(tile.window, tile.values, 0)
+
+    def encode(self, window: Window, values: np.ndarray, first_level: int) -> list[_Piece]:
+        """Compress a window at each level in turn, up to the first whose blocks it shares with other windows."""
+        values, pieces = values.reshape(-1, *window.shape), []
+        for level, grid in list(enumerate(self.levels))[first_level:]:
+            fills_blocks = grid.padded(window, 0, self.side) == window
+            for block in grid.tiles(self.side, touching=window):
+                part = block.overlap(window)
+                bands = values[:, *part.within(window)]
+                if fills_blocks:
+                    pieces.append(_Piece(level, block, [deflate(padded(band, (self.side,) * 2)) for band in bands]))
+                else:
+                    pieces.append(_Piece(level, block, [deflate(bands)], part))
+            if not fills_blocks:
+                break
+            window, values = _halved(window), values[:, ::2, ::2]
+        return pieces
+
+
+def _halved(window: Window) -> Window:
+    return Window(*((edge + 1) // 2 for edge in window))
 
 
 class GeoTiffWriter(Writer):
-    def __init__(self, job: Job, layer: Layer, draft: Path) -> None:
-        super().__init__(job, layer, draft)
-        limit_gdal_cache()
-        self.count = len(layer.bands) if layer.bands else 1
-        pixel_bytes = self.count * stored_dtype(layer).itemsize
-        self.block = next((side for side in (512, 256) if side**2 * pixel_bytes <= _MAX_BLOCK_BYTES), 128)
-        self.compress_scratch = self.grid.height * self.grid.width * pixel_bytes > _MAX_PLAIN_SCRATCH
-        self.scratch = draft.with_name("scratch")
-        self.scratch.mkdir()
-        self.shapes = [self.grid.shape]
-        while max(self.shapes[-1]) > self.block:
-            self.shapes.append((-(-self.shapes[-1][0] // 2), -(-self.shapes[-1][1] // 2)))
-        side = min(self.block, job.tile) if job.tile % 32 == 0 else self.block  # so that tiles fill whole blocks
-        self.streamed = [self._create(0, side, rpcs=self.grid.rpcs, **_georeferencing(self.grid))]
-        self.streamed += [self._create(1, side // 2)] if len(self.shapes) > 1 else []
-        _describe(self.streamed[0], layer)
+    def __init__(self, job: Job, layer: Layer, target: Path, draft: Path) -> None:
+        super().__init__(job, layer, target, draft)
+        levels = [Grid(*self.grid.shape)]
+        while max(levels[-1].shape) > _SMALLEST_OVERVIEW:
+            levels.append(Grid(*_halved(levels[-1].whole).shape))
+        side = next((side for side in (256, 192, 128, 64) if job.tile % side == 0), 128)  # tiles fill whole blocks
+        self.encode = self.pyramid = _Pyramid(tuple(levels), side)
+        self.n_bands = len(layer.bands) if layer.bands else 1
+        #: For each level, the (band, row, column, 2) start and size of its blocks in the scratch file.
+        self.extents = [np.zeros((self.n_bands, *(-(-n // side) for n in grid.shape), 2), np.int64) for grid in levels]
+        #: For each level and unfinished block, the window, start and size of its parts.
+        self.parts: list[dict[Window, list[tuple[Window, int, int]]]] = [defaultdict(list) for _ in levels]
+        folder = draft.with_name("scratch")
+        folder.mkdir()
+        self.layout = CogLayout(self.grid, layer, [grid.shape for grid in levels], side, folder)
+        self.scratch = (folder / "blocks").open("w+b")
 
-    def _path(self, level: int) -> Path:
-        return self.scratch / ("layer.tif" + ".ovr" * level)  # GDAL follows this chain to find overviews
-
-    def _create(self, level: int, side: int, **profile: Any) -> rasterio.io.DatasetWriter:
-        height, width = self.shapes[level]
-        profile |= {"height": height, "width": width, "count": self.count, "dtype": stored_dtype(self.layer)}
-        profile |= {"tiled": True, "blockxsize": side, "blockysize": side, "interleave": "band", "bigtiff": "yes"}
-        profile |= {"compress": "zstd", "zstd_level": 1} if self.compress_scratch else {}
-        profile |= {"driver": "GTiff", "nodata": stored_nodata(self.layer), "photometric": "minisblack"}
-        return open_quietly(self._path(level), "w", **profile)
-
-    def write(self, window: Window, values: np.ndarray) -> None:
-        values = values.reshape(self.count, *window.shape)
-        self.streamed[0].write(values, window=window.ranges)
-        if len(self.streamed) > 1:
-            _write_halved(self.streamed[1], window, values)
+    def write(self, encoded: list[_Piece]) -> None:
+        for level, block, streams, part in encoded:
+            extents = [(self.scratch.tell(), self.scratch.write(stream)) for stream in streams]
+            if part:
+                self.parts[level][block].append((part, *extents[0]))
+            else:
+                self.extents[level][:, block.top // self.pyramid.side, block.left // self.pyramid.side] = extents
 
     def finish(self) -> None:
-        self.close()
-        for level in range(len(self.shapes)):
-            if level > 1:
-                self._halve(level)
-            _check_complete(self._path(level))
-        options = {"compress": "deflate", "level": 1, "blocksize": self.block, "bigtiff": "if_safer"}
-        options |= {"predictor": "no" if self.layer.legend else "yes", "num_threads": min(thread_count(), 16)}
-        with rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN="FALSE"):
-            rasterio.shutil.copy(self._path(0), self.draft, driver="COG", overviews="force_use_existing", **options)
-        _check_complete(self.draft)  # its blocks come after those of its overviews
-        if self.layer.legend:
-            self.draft.with_name(self.draft.name + ".aux.xml").write_bytes(legends.sidecar(self.layer.legend))
+        for level, unfinished in enumerate(self.parts):
+            self.scratch.flush()
+            for pieces in map_threads(partial(self._join, level), list(unfinished)):
+                self.write(pieces)
+        self.layout.write(self.draft, self.scratch, self.extents)
 
-    def _halve(self, level: int) -> None:
-        with open_quietly(self._path(level - 1)) as larger, self._create(level, self.block) as smaller:
-            for window in Grid(*larger.shape).tiles(2 * self.block):
-                _write_halved(smaller, window, larger.read(window=window.ranges))
+    def _join(self, level: int, block: Window) -> list[_Piece]:
+        """Put a block together from its parts, and encode it."""
+        values = np.empty((self.n_bands, *block.shape), stored_dtype(self.layer))
+        with Path(self.scratch.name).open("rb") as scratch:
+            for part, start, size in self.parts[level][block]:
+                scratch.seek(start)
+                stored = np.frombuffer(isal_zlib.decompress(scratch.read(size)), values.dtype)
+                values[:, *part.within(block)] = stored.reshape(-1, *part.shape)
+        return self.pyramid.encode(block, values, level)
 
-    def close(self) -> None:
-        for dataset in self.streamed:
-            dataset.close()
-
-
-def _georeferencing(grid: Grid) -> dict[str, Any]:
-    if grid.gcps:
-        return {"gcps": list(grid.gcps), "crs": grid.crs or CRS()}
-    return {"crs": grid.crs} | ({} if grid.transform.is_identity else {"transform": grid.transform})
-
-
-def _describe(dataset: rasterio.io.DatasetWriter, layer: Layer) -> None:
-    dataset.descriptions = layer.bands or (layer.description,)
-    if layer.precision:
-        dataset.scales = (layer.precision,) * dataset.count
-    if legend := layer.legend:
-        palette = {code: (*legends.rgb(colour), 255) for code, colour in zip(legend.codes, legend.colours, strict=True)}
-        dataset.write_colormap(1, palette | {legend.nodata: (0, 0, 0, 0)})
-        dataset.update_tags(**{legends.TAG: legends.to_tag(legend)})
-
-
-def _write_halved(overview: rasterio.io.DatasetWriter, window: Window, values: np.ndarray) -> None:
-    """Keep the pixels on even rows and columns of the scene: real values only, and the same for any tiling."""
-    half = Window(*((edge + 1) // 2 for edge in window))
-    if 0 not in half.shape:
-        overview.write(values[:, window.top % 2 :: 2, window.left % 2 :: 2], window=half.ranges)
-
-
-def _check_complete(path: Path) -> None:
-    """GDAL says nothing of writes that fail as a file closes, so see that every block lies within the file."""
-    size = path.stat().st_size
-    with open_quietly(path) as dataset:
-        rows, columns = (
-            -(-length // side) for length, side in zip(dataset.shape, dataset.block_shapes[0], strict=True)
-        )
-        bands = dataset.indexes if dataset.profile["interleave"] == "band" else (1,)
-        for band in bands:
-            for row, column in np.ndindex(rows, columns):
-                start = int(dataset.get_tag_item(f"BLOCK_OFFSET_{column}_{row}", "TIFF", band) or 0)
-                length = int(dataset.get_tag_item(f"BLOCK_SIZE_{column}_{row}", "TIFF", band) or 0)
-                if not (start and length and start + length <= size):
-                    raise OSError("the file was cut short")
+    def __exit__(self, *exception: object) -> None:
+        with suppress(OSError):  # a full disk, which a write has reported
+            self.scratch.close()

@@ -1,44 +1,52 @@
 """Run a job once, and write its layers to files."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import reduce
+from importlib import import_module
 from importlib.util import find_spec
 from operator import or_
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hemseg.errors import HemsegError, import_extra
 from hemseg.io.read.rasters import GDAL_ERRORS, root_cause
-from hemseg.io.write.geotiff import GeoTiffWriter
 from hemseg.io.write.targets import appearing_together, check_targets
-from hemseg.io.write.writers import Writer
+from hemseg.io.write.writers import StoredTile, Writer
 from hemseg.tiling.execution import map_tiles
 from hemseg.tiling.grid import Window
-from hemseg.tiling.job import Job, Layer, Tile
-
-if TYPE_CHECKING:
-    from hemseg.io.write.zarr_stores import PartialStore
+from hemseg.tiling.job import Job, Layer
 
 log = logging.getLogger(__name__)
 
-_GEOTIFF = (".tif", ".tiff")
-#: The other suffixes, with the module and the extra that each needs.
-_EXTRAS = {".zarr": ("zarr", "zarr"), ".nc": ("netCDF4", "netcdf")}
+
+class _Format(NamedTuple):
+    """A writer's module and class, and the library and extra that it needs."""
+
+    module: str
+    writer: str
+    needs: tuple[str, str] | None = None
 
 
-def check_formats(paths: Any) -> None:
+_FORMATS = {
+    ".tif": _Format("geotiff", "GeoTiffWriter"),
+    ".tiff": _Format("geotiff", "GeoTiffWriter"),
+    ".zarr": _Format("zarr_stores", "ZarrWriter", ("zarr", "zarr")),
+    ".nc": _Format("netcdf", "NetCdfWriter", ("netCDF4", "netcdf")),
+}
+
+
+def check_formats(paths: Iterable[Any]) -> None:
     """Refuse an unknown suffix, or a format whose extra is missing. Takes paths, or a mapping to them."""
     for path in filter(None, paths.values() if isinstance(paths, Mapping) else paths):
-        suffix = Path(path).suffix.lower()
-        if suffix not in (*_GEOTIFF, *_EXTRAS):
+        if not (kind := _FORMATS.get(Path(path).suffix.lower())):
             raise HemsegError(f"cannot tell a raster format from the name {path}; end it in .tif, .zarr or .nc")
-        if suffix in _EXTRAS and find_spec(_EXTRAS[suffix][0]) is None:
-            import_extra(*_EXTRAS[suffix])
+        if kind.needs and find_spec(kind.needs[0]) is None:
+            import_extra(*kind.needs)
 
 
 def write_job(job: Job, paths: Mapping[str, Path], description: str) -> set[int]:
@@ -46,57 +54,60 @@ def write_job(job: Job, paths: Mapping[str, Path], description: str) -> set[int]
 
     Returns the codes that the first layer shows, if it has a legend.
     """
-    targets = {name: Path(path) for name, path in paths.items()}
+    targets = list(map(Path, paths.values()))
     check_formats(targets)
-    check_targets(targets.values(), getattr(job.scene, "sources", ()), overwrite=True)
-    layers = {layer.name: layer for layer in job.layers}
-    with ExitStack() as stack:
-        drafts = dict(zip(targets, stack.enter_context(appearing_together([*targets.values()])), strict=True))
-        stores: dict[str, PartialStore] = {}
-        writers: dict[str, Writer] = {}
-        for name, path in targets.items():
-            with _writing(path):
-                if path.suffix.lower() == ".zarr":
-                    from hemseg.io.write.zarr_stores import resuming
-
-                    stores[name] = stack.enter_context(resuming(job, layers[name], path))
-                else:
-                    writers[name] = stack.enter_context(closing(_writer(job, layers[name], drafts[name])))
-        shown = _run(_TileWork(job, tuple(layers[name] for name in targets), stores), writers, targets, description)
-        for name, writer in writers.items():
-            with _writing(targets[name]):
+    check_targets(targets, getattr(job.scene, "sources", ()), overwrite=True)
+    layers = [next(layer for layer in job.layers if layer.name == name) for name in paths]
+    with appearing_together(targets) as drafts, ExitStack() as stack:
+        writers = [stack.enter_context(_open(job, *each)) for each in zip(layers, targets, drafts, strict=True)]
+        shown = _write_tiles(job, writers, description)
+        if not shown:
+            raise HemsegError(f"every pixel of {job.scene.name} is nodata; check --nodata, --mask and --bands")
+        for writer in writers:
+            with _writing(writer.target):
                 writer.finish()
-        for name, store in stores.items():
-            with _writing(targets[name]):
-                store.finish(drafts[name])
-    legend = layers[next(iter(targets))].legend
-    return {code for index, code in enumerate(legend.codes if legend else ()) if shown >> index & 1}
+    codes = layers[0].legend.codes if layers[0].legend else ()
+    return {code for index, code in enumerate(codes) if shown >> index & 1}
 
 
-def _writer(job: Job, layer: Layer, draft: Path) -> Writer:
-    if draft.suffix.lower() in _GEOTIFF:
-        return GeoTiffWriter(job, layer, draft)
-    from hemseg.io.write.netcdf import NetCdfWriter
+def _open(job: Job, layer: Layer, target: Path, draft: Path) -> Writer:
+    kind = _FORMATS[target.suffix.lower()]
+    with _writing(target):
+        return getattr(import_module(f"hemseg.io.write.{kind.module}"), kind.writer)(job, layer, target, draft)
 
-    return NetCdfWriter(job, layer, draft)
+
+def _write_tiles(job: Job, writers: list[Writer], description: str) -> int:
+    """Compute and write every tile that some writer lacks, and give the classes shown, as bits."""
+    windows, records = job.windows(), [writer.finished_tiles() for writer in writers]
+    todo = [window for window in windows if not all(window[:2] in record for record in records)]
+    if len(todo) < len(windows):
+        log.info("Resuming: %d of %d tiles are already written", len(windows) - len(todo), len(windows))
+    shown = reduce(or_, records[0].values(), 0)
+    work = _TileWork(job, tuple((writer.layer, writer.target, writer.encode) for writer in writers))
+    results: Any = map_tiles(work, todo, description)
+    with closing(results):  # on a failure, workers stop before their files are removed
+        for classes, encoded in results:
+            shown |= classes
+            for writer, tile in zip(writers, encoded, strict=True):
+                with _writing(writer.target):
+                    writer.write(tile)
+    return shown
 
 
 @dataclass(frozen=True)
 class _TileWork:
-    """A worker's part: compute a tile, pack it, and write it to the Zarr stores. Other layers go back to the caller."""
+    """A worker's part: compute a tile, and encode each layer of it for its output."""
 
     job: Job
-    layers: tuple[Layer, ...]
-    stores: "dict[str, PartialStore]"
+    outputs: tuple[tuple[Layer, Path, Callable[[StoredTile], Any]], ...]
 
-    def __call__(self, window: Window) -> tuple[int, Tile]:
-        tile = self.job.compute(window)
-        shown = _classes_shown(tile[self.layers[0].name], self.layers[0])
-        stored = {layer.name: _as_stored(tile[layer.name], layer) for layer in self.layers}
-        for name, store in self.stores.items():
-            with _writing(store.target):
-                store.write(window, stored.pop(name), shown)
-        return shown, stored
+    def __call__(self, window: Window) -> tuple[int, list[Any]]:
+        tile, first, encoded = self.job.compute(window), self.outputs[0][0], []
+        shown = _classes_shown(tile[first.name], first)
+        for layer, target, encode in self.outputs:
+            with _writing(target):
+                encoded.append(encode(StoredTile(window, _as_stored(tile[layer.name], layer), shown)))
+        return shown, encoded
 
 
 def _classes_shown(values: np.ndarray, layer: Layer) -> int:
@@ -112,26 +123,6 @@ def _as_stored(values: np.ndarray, layer: Layer) -> np.ndarray:
     from hemseg.io.write.packing import pack
 
     return pack(values, layer.precision)
-
-
-def _run(work: _TileWork, writers: Mapping[str, Writer], targets: Mapping[str, Path], description: str) -> int:
-    windows = work.job.windows()
-    records = [store.finished() for store in work.stores.values()]
-    # GeoTIFF and NetCDF start from nothing, so with one of them every tile is needed again.
-    todo = [window for window in windows if writers or not all(window[:2] in record for record in records)]
-    if len(todo) < len(windows):
-        log.info("Resuming: %d of %d tiles are already written", len(windows) - len(todo), len(windows))
-    shown = reduce(or_, (classes for record in records for classes in record.values()), 0)
-    results: Any = map_tiles(work, todo, description)
-    with closing(results):  # on a failure, workers stop before their files are removed
-        for window, (classes, tile) in zip(todo, results, strict=True):
-            shown |= classes
-            for name, values in tile.items():
-                with _writing(targets[name]):
-                    writers[name].write(window, values)
-    if not shown:
-        raise HemsegError(f"every pixel of {work.job.scene.name} is nodata; check --nodata, --mask and --bands")
-    return shown
 
 
 @contextmanager

@@ -1,9 +1,13 @@
 """What every output format's writer has in common."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
+from isal import isal_zlib
 
 from hemseg.tiling.grid import Window
 from hemseg.tiling.job import Job, Layer
@@ -25,20 +29,46 @@ def chunk_shape(job: Job, layer: Layer) -> tuple[int, ...]:
     return *([min(len(layer.bands), 8)] if layer.bands else []), min(side, grid.height), min(side, grid.width)
 
 
-class Writer(ABC):
-    """Takes one layer's tiles, as stored, in any order, and leaves the finished output at `draft`."""
+def padded(values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """`values` in the corner of a block of this shape. Files store whole blocks, also at their edges."""
+    if values.shape == shape:
+        return values
+    return np.pad(values, [(0, whole - part) for whole, part in zip(shape, values.shape, strict=True)])
 
-    def __init__(self, job: Job, layer: Layer, draft: Path) -> None:
-        self.layer, self.draft, self.grid = layer, draft, job.scene.grid
+
+def deflate(values: np.ndarray) -> bytes:
+    """A zlib stream, which every reader knows. ISA-L is four times as fast as zlib, and as fast as Zstandard."""
+    return isal_zlib.compress(np.ascontiguousarray(values).data, 1)
+
+
+class StoredTile(NamedTuple):
+    """One layer's values in a window, as files hold them. `shown` has a bit for each class of the map there."""
+
+    window: Window
+    values: np.ndarray
+    shown: int
+
+
+class Writer(AbstractContextManager):
+    """Takes one layer's tiles in any order, and leaves the finished output at `draft`, which will become `target`.
+
+    Leaving its `with` block closes its files, finished or not.
+    """
+
+    #: The part of the work that workers do. It must pickle.
+    encode: Callable[[StoredTile], Any]
+
+    def __init__(self, job: Job, layer: Layer, target: Path, draft: Path) -> None:
+        self.layer, self.target, self.draft, self.grid = layer, target, draft, job.scene.grid
+
+    def finished_tiles(self) -> dict[tuple[int, int], int]:
+        """The tiles that are already written, by top and left, each with its `shown`."""
+        return {}
 
     @abstractmethod
-    def write(self, window: Window, values: np.ndarray) -> None:
-        """Store one tile."""
+    def write(self, encoded: Any) -> None:
+        """Store what `encode` gave for one tile."""
 
     @abstractmethod
     def finish(self) -> None:
         """Complete the output, or raise OSError."""
-
-    @abstractmethod
-    def close(self) -> None:
-        """Let go of open files, finished or not."""

@@ -5,9 +5,9 @@ Until it is whole, NAME.zarr lives in NAME.zarr.partial/, beside a note of the r
 
 import json
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+from dataclasses import dataclass
 from hashlib import sha256
+from itertools import product, repeat
 from pathlib import Path
 from typing import Any
 
@@ -16,17 +16,39 @@ import zarr
 
 from hemseg import __version__
 from hemseg.errors import HemsegError
-from hemseg.io.write.writers import chunk_shape, stored_dtype, stored_nodata
-from hemseg.tiling.grid import Window
+from hemseg.io.write.writers import StoredTile, Writer, chunk_shape, deflate, padded, stored_dtype, stored_nodata
 from hemseg.tiling.job import Job, Layer
 
 _PARTS = ("store", "tiles", "run.json")
 
 
-class PartialStore:
-    def __init__(self, job: Job, layer: Layer, target: Path) -> None:
-        self.target, self.folder = target, target.absolute().with_name(target.name + ".partial")
+@dataclass(frozen=True)
+class _ChunkWriter:
+    """A worker's part: write a tile's chunks, then its mark. A chunk of format 2 is just its compressed values."""
+
+    array: Path
+    marks: Path
+    chunks: tuple[int, ...]
+
+    def __call__(self, tile: StoredTile) -> None:
+        if not self.marks.is_dir():
+            raise HemsegError(f"a worker cannot see {self.marks.parent}; write to storage that all workers have there")
+        origin = (0, *tile.window[:2])[-len(self.chunks) :]
+        for corner in product(*map(range, repeat(0), tile.values.shape, self.chunks)):
+            values = tile.values[*map(slice, corner, np.add(corner, self.chunks))]
+            key = ".".join(map(str, np.add(origin, corner) // self.chunks))
+            (self.array / key).write_bytes(deflate(padded(values, self.chunks)))
+        (self.marks / f"{tile.window.top}_{tile.window.left}_{tile.shown:x}").touch()
+
+
+class ZarrWriter(Writer):
+    """Starts the store, or takes it up. Finished tiles outlive an interruption or a full disk."""
+
+    def __init__(self, job: Job, layer: Layer, target: Path, draft: Path) -> None:
+        super().__init__(job, layer, target, draft)
+        self.folder = target.absolute().with_name(target.name + ".partial")
         self.store, self.marks, self.note = (self.folder / part for part in _PARTS)
+        self.encode = _ChunkWriter(self.store / layer.name, self.marks, chunk_shape(job, layer))
         self.n_tiles = len(job.windows())
         run: dict[str, object] = {
             "scene": job.scene.fingerprint(),
@@ -34,15 +56,14 @@ class PartialStore:
             "tile size": [job.tile, job.halo, job.step],
             "version of hemseg": __version__,
         }
-        self.resumed = bool(self.finished()) and self.store.is_dir()
+        self.resumed = bool(self.finished_tiles()) and self.store.is_dir()
         if self.resumed:
             self._check_same(run)
         else:
-            self.discard()
+            self._discard()
             self.marks.mkdir(parents=True)
             _create(self.store, job, layer)
             self.note.write_text(json.dumps(run))
-        self.array = zarr.open_array(self.store / layer.name, mode="r+", zarr_format=2)
 
     def _check_same(self, run: dict[str, object]) -> None:
         earlier = json.loads(self.note.read_text())
@@ -52,43 +73,29 @@ class PartialStore:
                 f"or delete {self.folder} to start afresh"
             )
 
-    def write(self, window: Window, values: np.ndarray, shown: int) -> None:
-        if not self.marks.is_dir():
-            raise HemsegError(f"a worker cannot see {self.folder}; write to storage that all workers have at that path")
-        self.array[..., *window.slices] = values
-        (self.marks / f"{window.top}_{window.left}_{shown:x}").touch()
-
-    def finished(self) -> dict[tuple[int, int], int]:
-        """The classes that each finished tile shows, as bits, by its top and left."""
+    def finished_tiles(self) -> dict[tuple[int, int], int]:
         marks = (mark.name.split("_") for mark in self.marks.glob("[0-9]*_[0-9]*_*"))
         return {(int(top), int(left)): int(shown, 16) for top, left, shown in marks}
 
-    def finish(self, draft: Path) -> None:
-        if missing := self.n_tiles - len(self.finished()):
-            raise OSError(f"{missing} tiles did not reach it")
-        for interrupted in list(self.store.rglob("*.partial")):  # zarr's own temporary chunks
-            interrupted.unlink()
-        self.store.rename(draft)
+    def write(self, encoded: None) -> None:
+        """The worker has written it."""
 
-    def discard(self) -> None:
+    def finish(self) -> None:
+        if missing := self.n_tiles - len(self.finished_tiles()):
+            raise OSError(f"{missing} tiles did not reach it")
+        self.store.rename(self.draft)
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        refused = isinstance(error, HemsegError) and not self.resumed
+        if error is None or refused or not any(self.finished_tiles().values()):
+            self._discard()
+
+    def _discard(self) -> None:
         if self.folder.exists():
             if not self.folder.is_dir() or any(part.name not in _PARTS for part in self.folder.iterdir()):
                 raise HemsegError(f"{self.folder} is in the way and hemseg did not write it; move it")
             shutil.rmtree(self.marks, ignore_errors=True)  # first, so that no mark outlives its tile
             shutil.rmtree(self.folder)
-
-
-@contextmanager
-def resuming(job: Job, layer: Layer, target: Path) -> Iterator[PartialStore]:
-    """Start or take up the store for `target`. Finished tiles outlive an interruption or a full disk."""
-    store = PartialStore(job, layer, target)
-    try:
-        yield store
-    except BaseException as error:
-        if not any(store.finished().values()) or (isinstance(error, HemsegError) and not store.resumed):
-            store.discard()
-        raise
-    store.discard()
 
 
 def _create(path: Path, job: Job, layer: Layer) -> None:
