@@ -1,10 +1,8 @@
 """One pass over a map's tiles, which counts all that a report needs."""
 
-import logging
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
@@ -13,7 +11,7 @@ from hemseg.assessment.correspondence import own_names
 from hemseg.assessment.estimators.calibration import count_probabilities
 from hemseg.assessment.estimators.tally import Columns, Tallies, Tally, count_pixels
 from hemseg.errors import HemsegError
-from hemseg.io.labels.maps import ClassMap, open_map
+from hemseg.io.labels.maps import ClassMap
 from hemseg.legend import MAX_CLASSES, MAX_CODE, Legend
 from hemseg.report.findings import Mapped
 from hemseg.report.pictures import Lattice, Marks
@@ -22,8 +20,6 @@ from hemseg.tiling.execution import map_tiles
 from hemseg.tiling.grid import Grid, Window
 from hemseg.tiling.job import tile_size
 from hemseg.tiling.scene import Scene
-
-log = logging.getLogger(__name__)
 
 TILE = 1024
 #: Stored probabilities are rounded, so their sums differ a little.
@@ -59,7 +55,8 @@ class Counter:
     indices into the samples' legends:
 
     - "all": every pixel, by map and stratum;
-    - "labelled": what `truth` labels, by every key; with `by_point`, points that share a pixel each count;
+    - "labelled": what `truth` labels, by every key;
+    - "points": the same point by point, if `truth` holds points, so that those which share a pixel each count;
     - "taught": what `train` labels, by map and train;
     - "probabilities": as "labelled", for calibration.
 
@@ -72,7 +69,6 @@ class Counter:
     train: Samples | None = None
     strata: ClassMap | None = None
     by_region: bool = False
-    by_point: bool = False
 
     def __post_init__(self) -> None:
         self.areas, self.lattice = PixelAreas.of(self.grid), Lattice.over(self.grid)
@@ -97,13 +93,13 @@ class Counter:
         if "truth" in layers:
             tallies["labelled"] = tally.where(tally["truth"] != UNLABELLED)
             marks |= self._marks(window, layers)
-            if self.by_point or probabilities is not None:
+            if (self.truth and self.truth.points) or probabilities is not None:
                 tallies |= self._count_one_by_one(window, layers, probabilities)
         return tallies, marks
 
     def _has_truth(self, window: Window) -> bool:
         cells = self.grid.tiles(CELL, touching=window)
-        return self.truth is not None and (self.by_point or any(cell in self.truth.counts for cell in cells))
+        return self.truth is not None and (bool(self.truth.points) or any(cell in self.truth.counts for cell in cells))
 
     def _layers(self, window: Window, codes: np.ndarray) -> dict[str, np.ndarray]:
         layers = {"map": codes}
@@ -114,7 +110,7 @@ class Counter:
         if self.truth and self._has_truth(window):
             layers["truth"] = self.truth.read(window)
             if self.by_region:
-                layers["region"] = np.where(layers["truth"] == UNLABELLED, 0, self.truth.regions(window))
+                layers["region"] = np.where(layers["truth"] == UNLABELLED, 0, self.truth.groups(window))
         return layers
 
     def _marks(self, window: Window, layers: Columns) -> dict[str, Marks]:
@@ -125,7 +121,7 @@ class Counter:
         return {"truth": (cells, layers["truth"][pixels]), "map at truth": (cells, layers["map"][pixels])}
 
     def _count_one_by_one(self, window: Window, layers: Columns, probabilities: np.ndarray | None) -> dict[str, Tally]:
-        if self.by_point and self.truth and (points := self.truth.points):
+        if self.truth and (points := self.truth.points):
             rows, columns, (height, width) = points.rows - window.top, points.columns - window.left, window.shape
             inside = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
             places, truth = rows[inside] * width + columns[inside], points.classes[inside]
@@ -133,7 +129,7 @@ class Counter:
         else:
             places, extra = np.flatnonzero(layers["truth"] != UNLABELLED), {}
         keys = {name: layer.take(places) for name, layer in layers.items() if name != "region"}
-        tallies = {"labelled": Tally.of(keys | extra)} if self.by_point else {}
+        tallies = {"points": Tally.of(keys | extra)} if extra else {}
         if probabilities is not None:
             keys["truth"] = extra.get("truth", keys["truth"])
             values = probabilities.reshape(len(probabilities), -1).take(places, axis=1)
@@ -168,12 +164,7 @@ def mapped_classes(classes: ClassMap, every_pixel: Tally, in_hectares: bool, n_b
         )
     if (declared := classes.legend) and (own_names(declared) or len(declared) == n_bands):
         codes.update(declared.codes)
-    details = (
-        (dict(zip(declared.codes, each, strict=True)) for each in (declared.names, declared.colours))
-        if declared
-        else ()
-    )
-    legend = Legend.of(codes, *details)
+    legend = declared.with_codes(codes) if declared else Legend.of(codes)
     indices = np.searchsorted(legend.codes, found["map"])
     pixels, areas = (np.bincount(indices, found[name], len(legend)) for name in ("pixels", "area"))
     return Mapped(legend, pixels, areas, in_hectares)
@@ -185,19 +176,3 @@ def _check_class_count(name: str, found: int) -> None:
             f"{name} holds at least {found:,} different values, but the limit is {MAX_CLASSES} classes; "
             "give a map of class codes, not of measurements or ids"
         )
-
-
-def warn_of_unmapped_classes(paths: Iterable[Path], legend: Legend) -> None:
-    """Name the classes of `legend` that none of these maps shows. Reading stops once all have been seen."""
-    missing = dict(zip(legend.codes, legend.names, strict=True))
-    for classes in map(open_map, paths):
-        tiles = classes.grid.tiles(CELL)
-        for index in np.random.default_rng(0).permutation(len(tiles)):  # far-apart tiles show more classes
-            codes = classes.read(tiles[index])
-            missing = {code: name for code, name in missing.items() if not (codes == code).any()}
-            if not missing:
-                return
-    log.warning(
-        "No pixel is mapped as %s: add samples of it, or merge it with a class that it resembles",
-        ", ".join(missing.values()),
-    )

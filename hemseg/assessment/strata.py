@@ -8,28 +8,44 @@ from hemseg.assessment.counting import Counter
 from hemseg.assessment.estimators.designs import Stratified
 from hemseg.assessment.estimators.tally import Tally
 from hemseg.errors import HemsegError
-from hemseg.legend import listed
-from hemseg.samples.base import Samples
+from hemseg.legend import Legend, listed, name_key
+from hemseg.samples.base import UNCERTAIN, Samples, drawn_strata, sample_ids
+from hemseg.samples.fields import column_text
 
-#: `hemseg sample` keeps a point's stratum inside this id, where it cannot be taken for the point's class.
-ID_FIELD = "sample_id"
-_ID = re.compile(r"stratum(\d+)_\d+", re.IGNORECASE)
+#: The fields in which other tools note the stratum that they drew a point in.
+_STRATUM_FIELD = re.compile(r"strat(um|a)( ?(id|code))?|classified|map ?(class|code|value)")
+#: So many points in every class of a map are no coincidence.
+_LEAST_EQUAL = 10
 #: Strata without a point may cover this share of the map.
 _MOST_UNSAMPLED = 0.005
 #: This share of points may have been moved off their stratum.
 _MOST_MOVED = 0.02
 
 
-def point_id(stratum: int, number: int) -> str:
-    return f"stratum{stratum}_{number}"
+def drawn_by_stratum(truth: Samples, points: Tally, mapped: Legend, n_mapped: int) -> str | None:
+    """What shows that another tool drew these points by the `n_mapped` classes of the map, if anything does.
+
+    `points` has the keys "point", "truth", and "found": an index into `mapped`.
+    """
+    assert truth.points is not None
+    for field, values in truth.points.attributes.items():
+        if _STRATUM_FIELD.fullmatch(name_key(field)):
+            noted = zip(column_text(values[points["point"]]), points["found"].tolist(), strict=True)
+            same = [
+                name_key(text).removesuffix(".0") in (str(mapped.codes[i]), name_key(mapped.names[i]))
+                for text, i in noted
+            ]
+            if np.mean(same) >= 1 - _MOST_MOVED:
+                return f"their field {field!r} holds the map's class"
+    by_map, by_truth = (points.by(key)["pixels"] for key in ("found", "truth"))
+    if len(by_map) == n_mapped > 1 and by_map.min() == by_map.max() >= _LEAST_EQUAL and np.ptp(by_truth):
+        return f"each class of the map has exactly {by_map[0]:.0f} of them"
+    return None
 
 
-def drawn_strata(truth: Samples) -> np.ndarray | None:
-    """The stratum of each point, if `hemseg sample` drew them."""
-    columns = truth.points.attributes if truth.points else {}
-    ids = next((values for name, values in columns.items() if name.casefold() == ID_FIELD), ())
-    found = [match for each in ids if (match := _ID.fullmatch(str(each)))]
-    return np.array([int(match[1]) for match in found]) if found and len(found) == len(ids) else None
+def count_uncertain(truth: Samples) -> int:
+    """How many of the points `hemseg sample --uncertain` proposed."""
+    return sum(each.startswith(UNCERTAIN) for each in sample_ids(truth.points.attributes)) if truth.points else 0
 
 
 def stratified_design(points: Tally, counter: Counter, mapped: Tally, notes: list[str]) -> Stratified:
@@ -44,7 +60,16 @@ def stratified_design(points: Tally, counter: Counter, mapped: Tally, notes: lis
             f"--design stratified needs single pixels drawn at random, but {truth.name} holds {truth.kind}; "
             "use --design regions, or draw points with `hemseg sample`"
         )
-    _check_origin(points, truth, source.name)
+    if truth.points and (drawn := drawn_strata(truth.points.attributes)) is not None:
+        if added := points.where(drawn[points["point"]] < 0).pixels:
+            notes.append(f"Not scored: {added:,} points that were added to the random sample.")
+        points = points.where(drawn[points["point"]] >= 0)
+        _check_origin(points, drawn[points["point"]], truth.name, source.name)
+    elif count_uncertain(truth):
+        raise HemsegError(
+            f"{truth.name} holds points that were chosen where a map is uncertain, not at random; "
+            "train on them, and draw points to assess by with `hemseg sample`"
+        )
     if counter.strata:  # where there is no stratum, no point could have been drawn
         mapped = mapped.where(mapped["stratum"] != counter.strata.nodata)
         if strays := points.where(points["stratum"] == counter.strata.nodata).pixels:
@@ -54,8 +79,8 @@ def stratified_design(points: Tally, counter: Counter, mapped: Tally, notes: lis
     strata = mapped.with_keys(stratum=mapped["stratum" if counter.strata else "map"]).by("stratum")
     _check_cover(points, strata, source.name, notes)
     areas, sizes = (dict(zip(strata["stratum"].tolist(), strata[name], strict=True)) for name in ("area", "pixels"))
-    drawn = points.by("stratum")
-    if len(lonely := drawn["stratum"][drawn["pixels"] == 1]):
+    by_stratum = points.by("stratum")
+    if len(lonely := by_stratum["stratum"][by_stratum["pixels"] == 1]):
         notes.append(f"Intervals are rough, since a stratum has only one point: {listed(list(map(str, lonely)))}.")
     if not truth.points:
         notes.append(f"Each labelled pixel of {truth.name} was taken for a point drawn at random.")
@@ -63,14 +88,12 @@ def stratified_design(points: Tally, counter: Counter, mapped: Tally, notes: lis
     return Stratified(points, areas, sizes if counter.strata else None)
 
 
-def _check_origin(points: Tally, truth: Samples, source: str) -> None:
+def _check_origin(points: Tally, drawn: np.ndarray, name: str, source: str) -> None:
     """Points weighted by the strata of another map would give biased figures."""
-    if (drawn := drawn_strata(truth)) is None:
-        return
-    moved = points.where(drawn[points["point"]] != points["stratum"]).pixels
+    moved = points.where(drawn != points["stratum"]).pixels
     if moved > _MOST_MOVED * points.pixels:
         raise HemsegError(
-            f"{moved} of the {points.pixels} points of {truth.name} were drawn in another stratum than {source} has "
+            f"{moved} of the {points.pixels} points of {name} were drawn in another stratum than {source} has "
             "there; give the map that they were drawn from with --strata"
         )
 

@@ -108,7 +108,7 @@ class _Test:
         tested = truth != UNLABELLED
         found, alone = (class_indices(each["label"], self.fitted) for each in (result, self.per_pixel.compute(window)))
         layers = {"truth": truth, "found": found, "map": self.classes[found], "per_pixel": self.classes[alone]}
-        layers["region"] = self.samples.regions(window)
+        layers["region"] = self.samples.groups(window)
         tallies = {"test": Tally.of({name: layer[tested] for name, layer in layers.items()})}
         tested &= found >= 0
         if "probability" in result:

@@ -15,7 +15,9 @@ from hemseg.samples.options import SampleOptions
 @click.option("-o", "--output", type=PATH, required=True, help="The map to write.")
 @click.option("--truth", type=PATH, help="Samples: each cluster takes the class that is commonest in it.")
 @options.settings_of(SampleOptions)
-@click.option("--names", type=PATH, help="A CSV file with the columns cluster, name and, if you like, colour.")
+@click.option(
+    "--names", type=PATH, help="A CSV file or workbook with the columns cluster, name and, if you like, colour."
+)
 @options.overwrite
 @options.execution
 def label(clusters: Path, output: Path, **how: Any) -> None:

@@ -2,20 +2,22 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from math import ceil, floor
+from typing import Any, NamedTuple
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
 import numpy as np
 
-from hemseg.legend import MAX_CLASSES, MAX_CODE, Legend
+from hemseg.legend import MAX_CLASSES, MAX_CODE, Legend, name_key, tidy_name
 
 TAG = "hemseg_legend"
 # GDAL's codes for the type and the use of an attribute table's column.
 _INTEGER, _TEXT = "0", "2"
-_NAME, _VALUE, _RED, _GREEN, _BLUE = "2", "5", "6", "7", "8"
+_NAME, _MIN, _MAX, _VALUE, _RED, _GREEN, _BLUE = "2", "3", "4", "5", "6", "7", "8"
+_ROW_NUMBER = "row"
 
 
 def to_tag(legend: Legend) -> str:
@@ -71,13 +73,25 @@ def from_attributes(attributes: Mapping[str, Any], nodata: int | None) -> Legend
     return None
 
 
-def from_vrt(vrt: bytes, nodata: int | None) -> Legend | None:
-    """The legend of a file that GDAL has described as a VRT, the one form in which rasterio shows class names."""
+class Column(NamedTuple):
+    """A column of an attribute table. `usage` is GDAL's code for what it holds."""
+
+    title: str
+    is_text: bool
+    cells: list[str]
+    usage: str | None = None
+
+
+def from_vrt(vrt: bytes, nodata: int | None, vat: Sequence[Column] = ()) -> Legend | None:
+    """The legend of a file that GDAL has described as a VRT, the one form in which rasterio shows class names.
+
+    `vat` is the attribute table in ArcGIS's .vat.dbf file, if there is one.
+    """
     band = ElementTree.fromstring(vrt.decode(errors="replace")).find("VRTRasterBand")
     assert band is not None
     entries = [[int(entry.get(f"c{n}", 255)) for n in (1, 2, 3, 4)] for entry in band.iterfind("ColorTable/Entry")]
     palette = {code: _hex(entry[:3]) for code, entry in enumerate(entries) if entry[3]}
-    names, colours = _attribute_table(band.find("GDALRasterAttributeTable"))
+    names, colours = _attribute_table(vat or _columns(band.find("GDALRasterAttributeTable")))
     categories = enumerate((category.text or "").strip() for category in band.iterfind("CategoryNames/Category"))
     names |= {code: name for code, name in categories if name}
     colours |= palette
@@ -85,32 +99,47 @@ def from_vrt(vrt: bytes, nodata: int | None) -> Legend | None:
     return _legend(names or {code: "" for code, colour in colours.items() if colour != "#000000"}, colours, nodata)
 
 
-def _attribute_table(table: Element | None) -> tuple[dict[int, str], dict[int, str]]:
+def _columns(table: Element | None) -> list[Column]:
+    """The columns of GDAL's attribute table. One that is binned gains a column of its rows' values."""
+    if table is None:
+        return []
+    rows = [[(cell.text or "").strip() for cell in row] for row in table.iterfind("Row")]
+    columns = [
+        Column(about.findtext("Name", ""), about.findtext("Type") == _TEXT, list(cells), about.findtext("Usage"))
+        for about, cells in zip(table.iterfind("FieldDefn"), zip(*rows, strict=False), strict=False)
+    ]
+    first, step = float(table.get("Row0Min", 0)), float(table.get("BinSize", 1))
+    return [*columns, Column("", False, [str(first + index * step) for index in range(len(rows))], _ROW_NUMBER)]
+
+
+def _attribute_table(columns: Sequence[Column]) -> tuple[dict[int, str], dict[int, str]]:
+    texts = [column for column in columns if column.is_text]
+    name = _find(texts, _NAME, ".*(name|class|label|cover).*|category") or next((each.cells for each in texts), [])
+    value = _find(columns, _VALUE, "(pixel ?)?value")
+    low = value or _find(columns, _MIN, "min(imum)?") or _find(columns, _ROW_NUMBER, "(class ?)?(code|id|value)", True)
+    high = value or _find(columns, _MAX, "max(imum)?") or low
+    channels = [
+        _find(columns, usage, title) for usage, title in ((_RED, "r|red"), (_GREEN, "g|green"), (_BLUE, "b|blue"))
+    ]
     names: dict[int, str] = {}
     colours: dict[int, str] = {}
-    if table is None:
-        return names, colours
-    value, name = _column(table, _VALUE, "value"), _column(table, _NAME, ".*(name|class|label|cover).*|category", _TEXT)
-    channels = [_column(table, usage, title) for usage, title in ((_RED, "red"), (_GREEN, "green"), (_BLUE, "blue"))]
-    first, step = float(table.get("Row0Min", 0)), float(table.get("BinSize", 1))
-    for index, row in enumerate(table.iterfind("Row")):
-        cells = [(cell.text or "").strip() for cell in row]
-        with suppress(ValueError, IndexError):
-            code = int(first + index * step if value is None else float(cells[value]))
-            if name is not None and cells[name]:
-                names[code] = cells[name]
-            if len(levels := [cells[channel] for channel in channels if channel is not None]) == 3:
-                colours[code] = _hex([int(level) for level in levels])
+    for row, ends in enumerate(zip(low, high, strict=True)):
+        with suppress(ValueError, OverflowError):
+            # Where one row's maximum is the next one's minimum, the value belongs to the row that it starts.
+            first, last = ceil(float(ends[0])), floor(min(float(ends[1]), MAX_CODE))
+            codes = [code for code in range(max(first, 0), last + 1) if code == first or code not in names]
+            if name and name[row]:
+                names |= dict.fromkeys(codes, tidy_name(name[row]))
+            if all(channels):
+                colours |= dict.fromkeys(codes, _hex([int(float(channel[row])) for channel in channels]))
     return names, colours
 
 
-def _column(table: Element, usage: str, title: str, kind: str | None = None) -> int | None:
-    """The column marked for this use; else the first with such a title; else the first of this kind."""
-    columns = list(enumerate(table.iterfind("FieldDefn")))
-    typed = [(index, column) for index, column in columns if kind in (None, column.findtext("Type"))]
-    marked = [index for index, column in typed if column.findtext("Usage") == usage]
-    titled = [index for index, column in typed if re.fullmatch(title, column.findtext("Name", "").lower())]
-    return next(iter(marked or titled or [index for index, _ in typed if kind]), None)
+def _find(columns: Sequence[Column], usage: str, title: str, title_first: bool = False) -> list[str]:
+    """The cells of the column that is marked for this use, or that has such a title."""
+    marked = [column.cells for column in columns if column.usage == usage]
+    titled = [column.cells for column in columns if re.fullmatch(title, name_key(column.title))]
+    return next(iter(titled + marked if title_first else marked + titled), [])
 
 
 def _hex(channels: list[int]) -> str:

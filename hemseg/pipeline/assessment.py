@@ -11,11 +11,11 @@ import numpy as np
 from hemseg.assessment.correspondence import CLUSTER_MATCHINGS, Correspondence, check_pairing, pair_classes
 from hemseg.assessment.counting import Counter, Counts, mapped_classes
 from hemseg.assessment.estimators.calibration import Calibration, measure_calibration
-from hemseg.assessment.estimators.designs import Census, Design, Regions
+from hemseg.assessment.estimators.designs import Census, Design, Regions, Stratified
 from hemseg.assessment.estimators.tally import Tally
 from hemseg.assessment.matching import MATCHINGS, Lesson, choose_matching, match_clusters
 from hemseg.assessment.results import count_lazily, is_lazy, on_grid_of, split_result
-from hemseg.assessment.strata import drawn_strata, stratified_design
+from hemseg.assessment.strata import count_uncertain, drawn_by_stratum, stratified_design
 from hemseg.errors import HemsegError
 from hemseg.io.labels.maps import open_map
 from hemseg.io.labels.samples import open_samples
@@ -26,7 +26,9 @@ from hemseg.report.findings import Mapped
 from hemseg.report.pictures import EMPTY, Panel, class_indices
 from hemseg.report.report import Report
 from hemseg.report.scoring import cluster_rows, scored, unscored
-from hemseg.samples.base import UNLABELLED, Samples
+from hemseg.samples.base import UNLABELLED, Samples, drawn_strata
+from hemseg.settings import flag
+from hemseg.tiling.grid import Grid
 from hemseg.tiling.scene import Scene
 
 DESIGNS = ("regions", "stratified", "census")
@@ -38,41 +40,49 @@ def assess(
     map: Any,
     truth: Any = None,
     *,
-    field: str | None = None,
-    layer: str | None = None,
-    crs: Any = None,
     design: str | None = None,
     strata: Any = None,
     probabilities: Any = None,
     train: Any = None,
     match: str | None = None,
+    **options: Any,
 ) -> Report:
-    """The mapped areas of `map` and, given `truth`, its accuracy.
+    """Measure the areas of a map from any tool and, given a reference, its accuracy.
 
-    `map` is a file, an array of class codes, or the result of `Segmenter.segment`, whose probabilities are scored too.
-    `truth` and `train` are anything that `open_samples` takes, as are `field`, `layer` and `crs`. Pixels that `train`
-    labels are not scored. `design` is "regions", "stratified" or "census"; `strata` is the map that a stratified
-    sample was drawn from, if not this one. `match` is "name", "code", "many-to-one" or "one-to-one". By default both
-    follow from the inputs.
+    Parameters
+    ----------
+    map : a file, an array of class codes, or the result of `Segmenter.segment`, whose probabilities are scored too.
+    truth : the reference; anything that `open_samples` takes.
+    design : how the reference was chosen: "regions", "stratified" or "census". By default it follows from the inputs.
+    strata : the map that a stratified sample was drawn from, if not this one.
+    probabilities : one band for each class, to score calibration.
+    train : training samples. Their pixels are not scored, and clusters are matched on them.
+    match : how classes pair: "name", "code", "many-to-one" or "one-to-one". By default it follows from the inputs.
+    **options : how to read `truth`: `field`, `layer`, `crs` and the other keywords of `open_samples`.
+
+    Examples
+    --------
+    >>> report = hemseg.assess("map.tif", "truth.tif", train="training.tif")
+    >>> report.design, report.overall_accuracy.estimate > 0.9
+    ('census', True)
     """
-    given = {"map": map, "truth": truth, "field": field, "layer": layer, "crs": crs, "design": design}
-    given |= {"strata": strata, "probabilities": probabilities, "train": train, "match": match}
+    given = {"map": map, "truth": truth, **options, "design": design, "strata": strata}
+    given |= {"probabilities": probabilities, "train": train, "match": match}
     _check_options(given)
     labels, own_probabilities = split_result(map)
     if probabilities is None and truth is not None:
         probabilities = own_probabilities
     classes = open_map(labels)
-    truth = None if truth is None else open_samples(truth, classes.grid, field, layer, crs)
-    if truth and design is None:
-        design = _plain_design(truth, strata)
+    if truth is not None:  # a cluster numbered 0 does not make 0 a class of the reference
+        truth = open_samples(truth, classes.grid if match in CLUSTER_MATCHINGS else classes, **options)
+        design = design or _plain_design(truth, strata)
     counter = Counter(
         classes.name,
         classes.grid,
         truth,
-        train=None if train is None else open_samples(train, classes.grid, field),
+        train=None if train is None else _open_training(train, classes.grid, options),
         strata=None if strata is None else on_grid_of(classes, open_map(strata)),
         by_region=design in (None, "regions"),
-        by_point=design == "stratified",
     )
     bands = None if probabilities is None else on_grid_of(classes, as_scene(probabilities, screen=False))
     counts = count_lazily(counter, labels, bands) if is_lazy(labels) else counter.run(classes, bands)
@@ -83,11 +93,19 @@ def assess(
     return _Assessment(counter, counts, mapped, truth, classes.nodata, bands).report(design, match, settings)
 
 
+def _open_training(train: Any, grid: Grid, options: dict[str, Any]) -> Samples:
+    """The reference's field and encoding apply too. Training samples never label every pixel, so "none" does not."""
+    shared = {
+        name: options[name] for name in ("field", "encoding", "unlabelled") if options.get(name, "none") != "none"
+    }
+    return open_samples(train, grid, **shared, group="none")
+
+
 def _check_options(given: dict[str, Any]) -> None:
     for name, choices in (("design", DESIGNS), ("match", MATCHINGS)):
         if given[name] not in (None, *choices):
             raise HemsegError(f"{name} is {given[name]!r}, but must be one of {', '.join(choices)}")
-    idle = [f"--{name}" for name, value in given.items() if value is not None and name != "map"]
+    idle = [flag(name) for name, value in given.items() if value is not None and name != "map"]
     if given["truth"] is None and idle:
         raise HemsegError(f"{', '.join(idle)} cannot be used without a reference; give one with --truth")
     if given["strata"] is not None and given["design"] not in (None, "stratified"):
@@ -96,7 +114,7 @@ def _check_options(given: dict[str, Any]) -> None:
 
 def _plain_design(truth: Samples, strata: Any) -> str | None:
     """The design, if it can be told without counting the map."""
-    if strata is not None or drawn_strata(truth) is not None:
+    if strata is not None or (truth.points and drawn_strata(truth.points.attributes) is not None):
         return "stratified"
     return "census" if truth.totals.sum() >= _WALL_TO_WALL * truth.grid.height * truth.grid.width else None
 
@@ -115,7 +133,10 @@ class _Assessment:
         self.fields: dict[str, Any] = {}
 
     def report(self, design_name: str | None, match: str | None, settings: dict[str, str]) -> Report:
-        labelled, name = self.counts["labelled"], self.counter.name
+        if design_name is None and self.truth.points and match not in CLUSTER_MATCHINGS:
+            design_name = self._design_of_points()
+        by_point = design_name == "stratified" and self.truth.points
+        labelled, name = self.counts["points" if by_point else "labelled"], self.counter.name
         on_map = Lesson.of(labelled, "truth", self.truth, self.mapped.legend).table.sum()
         tally = self._scorable(labelled)
         if not len(tally):
@@ -127,6 +148,8 @@ class _Assessment:
         design = self._design(design_name or ("census" if wall_to_wall else "regions"), self._indexed(tally, pairing))
         if design.name == "census" and not wall_to_wall:
             self.notes.append(f"The census covers only {on_map / self.mapped.pixels.sum():.1%} of the map.")
+        if design.name == "regions" and self.truth.points:
+            self._note_how_points_were_chosen(design)
         calibration = None if how in CLUSTER_MATCHINGS else self._calibration(pairing, design)
         return Report(
             name=name,
@@ -138,6 +161,29 @@ class _Assessment:
             settings=settings | {"design": design.name, "match": how},
             draw=partial(_panels, self.counts, self.mapped, pairing),
         )
+
+    def _design_of_points(self) -> str | None:
+        points, legend = self._scorable(self.counts["points"]), self.mapped.legend
+        points = points.with_keys(found=legend.indices(points["map"]))
+        if not len(points) or count_uncertain(self.truth):
+            return None
+        if sign := drawn_by_stratum(self.truth, points, legend, int((self.mapped.pixels > 0).sum())):
+            self.notes.append(f"The points were taken as drawn by stratum, since {sign}; else give --design regions.")
+        return "stratified" if sign else None
+
+    def _note_how_points_were_chosen(self, design: Design) -> None:
+        """Say so if the choice of design decides the accuracy."""
+        if count := count_uncertain(self.truth):
+            self.notes.append(f"{count:,} points were chosen where a map is uncertain, so these figures run low.")
+            return
+        tally = design.tally
+        strata = Stratified(tally, dict(zip(self.mapped.legend.codes, self.mapped.areas, strict=True)))
+        plain, weighted = (each.ratio(tally["map"] == tally["truth"]) for each in (design, strata))
+        if not (plain.low or 0) <= float(weighted) <= (plain.high or 1):
+            self.notes.append(
+                f"If the points were drawn at random within the map's classes, give --design stratified: "
+                f"weighted by area, the overall accuracy is {float(weighted):.1%}."
+            )
 
     def _scorable(self, tally: Tally) -> Tally:
         keep = tally["map"] != self.nodata

@@ -3,6 +3,7 @@
 import logging
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -30,18 +31,16 @@ def label_clusters(
     output: Path,
     *,
     truth: Path | None = None,
-    field: str | None = None,
-    layer: str | None = None,
-    crs: str | None = None,
     names: Path | None = None,
     overwrite: bool = False,
+    **options: Any,
 ) -> str:
     """Write `source` with its clusters named and merged. Returns a table of what became of each."""
     if (truth is None) == (names is None):
         raise HemsegError("give either --truth, to name clusters after samples, or --names, to name them from a table")
     check_formats({"label": output})
     clusters = open_map(source)
-    samples = open_samples(truth, clusters.grid, field, layer, crs) if truth else None
+    samples = open_samples(truth, clusters.grid, **options) if truth else None
     check_targets([output], [*clusters.sources, *(samples.sources if samples else filter(None, [names]))], overwrite)
     counter = Counter(clusters.name, clusters.grid, samples)
     counts = counter.run(clusters)
@@ -54,7 +53,7 @@ def label_clusters(
         support["% in class"] = [f"{100 * row.max() / row.sum():.1f}" if row.any() else UNDEFINED for row in table]
     else:
         assert names is not None
-        classes, matches = read_names(names, legend)
+        classes, matches = read_names(names, legend, options.get("layer"), options.get("encoding"))
     named = name_clusters(legend, classes, matches)
     _warn_of_gaps(legend, named, matches)
     write_job(_recoding(clusters, legend, named), {"label": output}, "Labelling")

@@ -12,11 +12,11 @@ from hemseg.assessment.areas import PixelAreas
 from hemseg.assessment.counting import TILE, Counter, mapped_classes
 from hemseg.assessment.estimators.allocation import allocate
 from hemseg.assessment.estimators.tally import Tally
-from hemseg.assessment.strata import ID_FIELD, point_id
 from hemseg.errors import HemsegError
 from hemseg.io.labels.maps import ClassMap, open_map
 from hemseg.io.write.targets import appearing_whole, check_targets
 from hemseg.report.tables import Table, table_text
+from hemseg.samples.base import ID_FIELD, STRATUM
 from hemseg.tiling.execution import map_tiles
 from hemseg.tiling.grid import Grid, Window
 
@@ -49,7 +49,7 @@ def draw_sample(
     random = np.random.default_rng(seed)
     drawn = [(code, int(quota)) for code, quota in zip(mapped.legend.codes, quotas, strict=True) if quota]
     strata, rows, columns = _draw(classes, counter.areas, tallies, drawn, random)[:, random.permutation(quotas.sum())]
-    ids = [point_id(stratum, number) for number, stratum in enumerate(strata, start=1)]
+    ids = [f"{STRATUM}{stratum}_{number}" for number, stratum in enumerate(strata, start=1)]
     with appearing_whole(output) as temporary:
         write(temporary, output.stem, ids, _centres(classes.grid, rows, columns), classes.grid)
     cells = [

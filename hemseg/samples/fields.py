@@ -2,25 +2,27 @@
 
 import logging
 import re
-import unicodedata
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from hemseg.errors import HemsegError
-from hemseg.legend import MAX_CLASSES, MAX_CODE, Legend
-from hemseg.samples.base import UNLABELLED
+from hemseg.legend import MAX_CLASSES, MAX_CODE, Legend, name_key, tidy_name
+from hemseg.samples.base import UNLABELLED, VectorLayer
 
 log = logging.getLogger(__name__)
 
 # What R, pandas, spreadsheets and GIS programs write for a missing value.
-NULLS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "<null>", "<na>"})
+NULLS = frozenset({"", "na", "n/a", "#n/a", "nan", "nat", "null", "<null>", "<na>"})
 _NUMBER = re.compile(r"[+-]?\d+([.,]\d*)?(e[+-]?\d+)?")
-_ROW_NUMBER = re.compile(r"(.*[_ ])?(f|o|object)?id|index|cat|no|nr")
-_CLASS_HEADING = re.compile(r"class(name|id)?|label|(land_?)?cover|reference|truth")
-_SPACING = re.compile(r"[\s\x00-\x1f\x7f\u200b\ufeff]+")
-_DATE = re.compile(r"\d{1,4}([-/.])\d{1,2}\1\d{1,4}\b.*")
+#: The field in which a KML file's folders are named.
+FOLDER = "folder"
+_ROW_NUMBER = re.compile(r"(.* )?(f|o|object)?id|index|cat|no|nr")
+_CLASS_HEADING = re.compile(rf"class( ?(name|id|value))?|label|(land ?)?cover|reference|truth|grndtruth|{FOLDER}")
+_CHANNELS = ("red", "green", "blue")
+_NEVER_CLASSES = re.compile(rf"{'|'.join(_CHANNELS)}|count|year|area|shape (area|leng(th)?)|predicted|suspicion")
+_DATE_OR_LIST = re.compile(r"\d{1,4}([-/.])\d{1,2}\1\d{1,4}.*|[\[{].*[]}]")
 #: A field with more values than this must repeat them to pass for classes.
 _FEW = 20
 
@@ -35,9 +37,22 @@ class Classes:
     coded: bool
 
 
-def tidy(name: str) -> str:
-    """A class's name with plain spacing, and its accents in one form."""
-    return _SPACING.sub(" ", unicodedata.normalize("NFC", name)).strip()
+def column_text(column: np.ndarray) -> list[str]:
+    """Each value as text; "" for None."""
+    return ["" if value is None else str(value) for value in column.tolist()]
+
+
+def distinct_values(column: np.ndarray) -> np.ndarray:
+    """A number for each row's value, whatever its case and spacing; `UNLABELLED` where it is empty."""
+    return _Field("", column).indices
+
+
+def find_field(layer: VectorLayer, wanted: str, option: str) -> str:
+    """The field of this name, in any case."""
+    matches = [each for each in layer.attributes if name_key(each) == name_key(wanted)]
+    if wanted not in matches and len(matches) != 1:
+        raise _choose_among(f"{layer.name} has no field {wanted!r}", layer, option)
+    return wanted if wanted in matches else matches[0]
 
 
 class _Field:
@@ -45,10 +60,10 @@ class _Field:
 
     def __init__(self, name: str, column: np.ndarray) -> None:
         self.name = name
-        values = list(map(str, np.where(np.equal(column, None), "", column.astype(object))))  # type: ignore[call-overload]
+        values = column_text(column)
         self._uses = Counter(values)
-        self._tidy = {value: tidy(value) for value in self._uses}
-        keys: dict = {value: text.casefold() for value, text in self._tidy.items() if text.casefold() not in NULLS}
+        self._tidy = {value: tidy_name(value) for value in self._uses}
+        keys: dict = {value: key for value in self._uses if (key := name_key(value)) not in NULLS}
         self.numeric = all(map(_NUMBER.fullmatch, keys.values()))
         if self.numeric:
             keys = {value: float(key.replace(",", ".")) for value, key in keys.items()}
@@ -82,14 +97,16 @@ class _Field:
     @property
     def headed_as_classes(self) -> bool:
         """Such a field is never passed over, or an unfilled one would hand its place to any other."""
-        return bool(_CLASS_HEADING.fullmatch(self.name.casefold()))
+        return bool(_CLASS_HEADING.fullmatch(name_key(self.name)))
 
     def plausible(self) -> bool:
         if self.fault() or len(self.labels) > max(_FEW, len(self.indices) // 2):
             return False
-        if not self.numeric and all(map(_DATE.fullmatch, self.labels)):
+        if _NEVER_CLASSES.fullmatch(name_key(self.name)) or (
+            not self.numeric and any(map(_DATE_OR_LIST.fullmatch, self.labels))
+        ):
             return False
-        return self.repeats or not _ROW_NUMBER.fullmatch(self.name.casefold())
+        return self.repeats or not _ROW_NUMBER.fullmatch(name_key(self.name))
 
     def classes(self) -> Classes:
         if self.numeric:
@@ -103,38 +120,40 @@ class _Field:
         return f"{self.name}: {', '.join(text[:30] for text in shown) or '(empty)'}{more}"
 
 
-def read_classes(name: str, attributes: dict[str, np.ndarray], field: str | None) -> Classes:
-    """The classes in `field` or, without one, in the only field that can hold them."""
-    if not attributes:
-        raise HemsegError(f"{name} has no attributes; add a field that gives each sample's class")
-    classes = _guess(name, attributes) if field is None else _named(name, attributes, field)
+def read_classes(layer: VectorLayer, field: str | None, other_than: str | None = None) -> Classes:
+    """The classes in `field` or, without one, in the only field that can hold them, `other_than` aside."""
+    if not layer.attributes:
+        raise HemsegError(f"{layer.name} has no attributes; add a field that gives each sample's class")
+    classes = _guess(layer, other_than) if field is None else _named(layer, find_field(layer, field, "--field"))
     if empty := np.count_nonzero(classes.indices == UNLABELLED):
-        log.warning(
-            "Skipped %d of the %d features of %s: %r is empty", empty, len(classes.indices), name, classes.field
-        )
-    return classes
+        log.warning("Skipped %d of the %d features of %s: %r is empty", empty, len(layer), layer.name, classes.field)
+    return _coloured(classes, layer)
 
 
-def _named(name: str, attributes: dict[str, np.ndarray], wanted: str) -> Classes:
-    matches = (
-        [wanted] if wanted in attributes else [each for each in attributes if each.casefold() == wanted.casefold()]
-    )
-    if len(matches) != 1:
-        raise _choose_among(f"{name} has no field {wanted!r}", attributes)
-    field = _Field(matches[0], attributes[matches[0]])
+def _named(layer: VectorLayer, name: str) -> Classes:
+    """Codes take their names from a field of class names that always agrees with them."""
+    field = _Field(name, layer.attributes[name])
     if fault := field.fault():
-        raise _choose_among(f"the field {field.name!r} of {name} {fault}", attributes)
+        raise _choose_among(f"the field {name!r} of {layer.name} {fault}", layer)
+    for other, column in layer.attributes.items() if field.numeric else ():
+        if _CLASS_HEADING.fullmatch(name_key(other)) and (both := _codes_with_names([field, _Field(other, column)])):
+            return both
     return field.classes()
 
 
-def _guess(name: str, attributes: dict[str, np.ndarray]) -> Classes:
-    fields = [_Field(*item) for item in attributes.items()]
-    candidates = [field for field in fields if field.headed_as_classes or field.plausible()]
-    candidates = [field for field in candidates if field.headed_as_classes or len(field.labels) > 1] or candidates
-    classes = _named(name, attributes, candidates[0].name) if len(candidates) == 1 else _codes_with_names(candidates)
+def _guess(layer: VectorLayer, other_than: str | None) -> Classes:
+    fields = [_Field(name, column) for name, column in layer.attributes.items() if name != other_than]
+    headed = [field for field in fields if field.headed_as_classes]
+    rivals = [field for field in fields if field not in headed and field.plausible()]
+    if any(field.repeats for field in headed):  # notes, and the names of single samples
+        rivals = [field for field in rivals if field.repeats]
+    candidates = headed + [field for field in rivals if len(field.labels) > 1] or rivals
+    classes = _codes_with_names(headed) or _codes_with_names(candidates)
+    if not classes and len({(tuple(field.labels), field.indices.tobytes()) for field in candidates}) == 1:
+        classes = _named(layer, candidates[0].name)
     if classes is None:
-        raise _choose_among(f"it is not clear which field of {name} holds the classes", attributes)
-    log.info("Taking the classes of %s from its field %r", name, classes.field)
+        raise _choose_among(f"it is not clear which field of {layer.name} holds the classes", layer)
+    log.info("Taking the classes of %s from its field %r", layer.name, classes.field)
     return classes
 
 
@@ -146,13 +165,25 @@ def _codes_with_names(fields: list[_Field]) -> Classes | None:
     labelled = codes.indices != UNLABELLED
     pairs = np.unique([codes.indices[labelled], text.indices[labelled]], axis=1)
     same_rows = np.array_equal(labelled, text.indices != UNLABELLED)
-    if not (same_rows and codes.repeats and pairs.shape[1] == len(codes.labels) == len(text.labels)):
+    telling = codes.repeats or codes.headed_as_classes  # any two fields without repeats agree
+    if not (same_rows and telling and pairs.shape[1] == len(codes.labels) == len(text.labels)):
         return None
     spellings = text.spellings()
     names = {int(codes.labels[code]): spellings[label] for code, label in pairs.T}
     return Classes(text.name, Legend.of(names, names), codes.indices, coded=True)
 
 
-def _choose_among(problem: str, attributes: dict[str, np.ndarray]) -> HemsegError:
-    listing = (f"  {_Field(*item)}" for item in attributes.items())
-    return HemsegError("\n".join([f"{problem}; name the field of classes with --field. Its fields are:", *listing]))
+def _coloured(classes: Classes, layer: VectorLayer) -> Classes:
+    """With the colours in RED, GREEN and BLUE, as ArcGIS writes them, if each class has one of its own."""
+    columns = [column for channel in _CHANNELS for name, column in layer.attributes.items() if name.lower() == channel]
+    if len(columns) != 3 or any(column.dtype.kind not in "iu" or (column >> 8).any() for column in columns):
+        return classes
+    legend, rows = classes.legend, np.unique(np.array([classes.indices, *columns]).T[classes.indices >= 0], axis=0)
+    colours = tuple("#" + bytes(row[1:].tolist()).hex() for row in rows)
+    usable = len(colours) == len(set(colours)) == len(legend)
+    return replace(classes, legend=replace(legend, colours=colours)) if usable else classes
+
+
+def _choose_among(problem: str, layer: VectorLayer, option: str = "--field") -> HemsegError:
+    listing = (f"  {_Field(*item)}" for item in layer.attributes.items())
+    return HemsegError("\n".join([f"{problem}; name the right field with {option}. Its fields are:", *listing]))

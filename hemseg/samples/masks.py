@@ -1,22 +1,22 @@
 """Samples from a raster of class codes: a sparse training mask, or a dense reference map."""
 
-import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from math import isqrt, prod
+from operator import attrgetter
+from threading import Lock
 from uuid import uuid4
 
 import numpy as np
+from cachetools import LRUCache, cached
 
 from hemseg.errors import HemsegError, SamplesElsewhereError
 from hemseg.legend import MAX_CLASSES, MAX_CODE, Legend
 from hemseg.samples.base import CELL, UNLABELLED, Kind, Samples
-from hemseg.samples.caching import remembered
-from hemseg.samples.runs import Runs, RunSamples, encode, patches, stride
+from hemseg.samples.crowds import group_crowds
+from hemseg.samples.runs import Runs, RunSamples, connected, encode, numbered_by_first_pixel, stride
 from hemseg.tiling.execution import map_threads
 from hemseg.tiling.grid import Grid, Window
-
-log = logging.getLogger(__name__)
 
 #: A mask is dense if it labels more than this share of the cells that it labels at all.
 DENSE_SHARE = 0.3
@@ -26,6 +26,8 @@ _BLOCKS_WANTED = 400
 _BLOCK_SIDES = (256, 128, 64, 32, 16)
 # Cells are decoded side by side, so that a striped file's rows are decoded only once.
 _SCAN_WIDTH = 24 * CELL
+#: Recently read windows of all dense maps. They must not be changed.
+_RECENT: LRUCache = LRUCache(32 << 20, getsizeof=attrgetter("nbytes"))
 
 
 @dataclass(frozen=True)
@@ -43,25 +45,27 @@ class BlockSamples(Samples):
     """Samples that stay in their raster. A region is one class's part of one block."""
 
     block: int
+    grouped = True
 
     def __init__(self, mask: Mask, kind: Kind, legend: Legend, counts: dict[Window, np.ndarray], block: int) -> None:
         self.name, self.grid, self.kind = mask.name, mask.grid, kind
         self.legend, self.counts, self.block = legend, counts, block
+        self.unit = f"blocks of {block} px"
         self._mask, self._identity = mask, uuid4()
         self._indices = np.full(legend.codes[-1] + 2, UNLABELLED, np.int16)
         self._indices[list(legend.codes)] = np.arange(len(legend))
 
     def read(self, window: Window) -> np.ndarray:
-        return remembered(self._identity, window, self._decode).copy()
+        return self._decode(window).copy()
 
     def regions(self, window: Window) -> np.ndarray:
-        """`id // len(legend)` numbers the block."""
         per_block = len(self.legend)
         per_row = per_block * -(-self.grid.width // self.block)
-        ids = remembered(self._identity, window, self._decode) + np.arange(*window.ranges[1]) // self.block * per_block
+        ids = self._decode(window) + np.arange(*window.ranges[1]) // self.block * per_block
         ids += np.arange(*window.ranges[0])[:, None] // self.block * per_row
         return ids
 
+    @cached(_RECENT, key=lambda self, window: (self._identity, window), lock=Lock())
     def _decode(self, window: Window) -> np.ndarray:
         codes = self._mask.read(window)
         indices = self._indices.take(codes, mode="clip")
@@ -70,21 +74,24 @@ class BlockSamples(Samples):
         return indices
 
 
-def mask_samples(mask: Mask, declared: Legend | None) -> Samples:
+def mask_samples(mask: Mask, declared: Legend | None, find_crowds: bool) -> Samples:
     """Scan a mask once. Its classes are the codes found, with the names and colours that its file declares."""
     tallies, pieces = _scan(mask)
     legend = _legend(mask, set().union(*tallies.values()), declared)
     counts = {cell: np.array([tallies[cell].get(code, 0) for code in legend.codes]) for cell in sorted(tallies)}
     area = sum(prod(cell.overlap(mask.footprint).shape) for cell in counts)
     dense = sum(count.sum() for count in counts.values()) > DENSE_SHARE * area
-    if legend.names[0] == "class 0" and 2 * sum(count[0] for count in counts.values()) > area:
-        log.warning("Most of %s is 0, which is a class; if 0 means unlabelled, make it the nodata value", mask.name)
     if dense or pieces is None:
         block = next((side for side in _BLOCK_SIDES if side <= isqrt(area // _BLOCKS_WANTED)), _BLOCK_SIDES[-1])
         return BlockSamples(mask, "dense map" if dense else "sparse mask", legend, counts, block)
     runs = Runs.joined(pieces)
     runs = runs._replace(values=np.searchsorted(legend.codes, runs.values)).select(runs.starts.argsort(kind="stable"))
-    return RunSamples(mask.name, "sparse mask", mask.grid, legend, runs, patches(runs, mask.grid))
+    parts = connected(runs, mask.grid)
+    patches = numbered_by_first_pixel(parts, len(parts))[parts]
+    samples = RunSamples(mask.name, "sparse mask", mask.grid, legend, runs, patches)
+    if find_crowds:
+        group_crowds(samples)
+    return samples
 
 
 def _scan(mask: Mask) -> tuple[dict[Window, dict[int, int]], list[Runs] | None]:
@@ -123,7 +130,7 @@ def _tally(runs: Runs, name: str) -> dict[int, int]:
         if not 0 <= extreme <= MAX_CODE:
             raise HemsegError(
                 f"{name} holds the value {extreme}, but class codes must lie in 0 to {MAX_CODE}; "
-                "if it means unlabelled, declare it as the raster's nodata value or set it to 0"
+                f"if it marks pixels without a label, give --unlabelled={extreme}, or declare it as nodata"
             )
     pixels = np.bincount(runs.values.astype(np.intp), runs.lengths)
     return {int(code): int(pixels[code]) for code in np.flatnonzero(pixels)}
@@ -140,7 +147,4 @@ def _legend(mask: Mask, codes: set[int], declared: Legend | None) -> Legend:
             f"{mask.name} labels no pixel of the scene: it is {mask.blank} (unlabelled) throughout; "
             "give a mask with a class code on each sample pixel"
         )
-    if declared is None:
-        return Legend.of(codes)
-    names, colours = (dict(zip(declared.codes, each, strict=True)) for each in (declared.names, declared.colours))
-    return Legend.of(codes, names, colours)
+    return declared.with_codes(codes) if declared else Legend.of(codes)

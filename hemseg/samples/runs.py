@@ -61,7 +61,7 @@ def components(count: int, a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return roots
 
 
-def patches(runs: Runs, grid: Grid) -> np.ndarray:
+def connected(runs: Runs, grid: Grid) -> np.ndarray:
     """For sorted runs, a number shared by those of one value that touch, diagonals included."""
     starts, stops, down = runs.starts, runs.stops, stride(grid)
     upper, lower = spans(stops.searchsorted(starts + down), starts.searchsorted(stops + down, "right"))
@@ -74,22 +74,32 @@ def patches(runs: Runs, grid: Grid) -> np.ndarray:
 class RunSamples(Samples):
     """Samples from sorted runs of class indices that neither overlap nor cross a cell's edge.
 
-    Runs with the same number in `groups` form a region.
+    `patches` numbers each run's patch from 0. A patch is its own region until `region_of_patch` says otherwise.
     """
 
-    def __init__(self, name: str, kind: Kind, grid: Grid, legend: Legend, runs: Runs, groups: np.ndarray) -> None:
+    def __init__(self, name: str, kind: Kind, grid: Grid, legend: Legend, runs: Runs, patches: np.ndarray) -> None:
         self.name, self.kind, self.grid, self.legend = name, kind, grid, legend
         self._runs = Runs(runs.starts, runs.lengths.astype(np.int16), runs.values.astype(np.int16))
-        self._ids = _numbered_by_first_pixel(groups)
+        self._patches, self.region_of_patch = patches.astype(np.int32), np.arange(patches.max() + 1)
         self.counts = _count_by_cell(runs, grid, len(legend))
 
     def read(self, window: Window) -> np.ndarray:
         return self._paint(window, self._runs.values, np.int16)
 
-    def regions(self, window: Window) -> np.ndarray:
-        return self._paint(window, self._ids, np.int64)
+    def patches(self, window: Window) -> np.ndarray:
+        return self._paint(window, self._patches, np.int64)
 
-    def _paint(self, window: Window, values: np.ndarray, dtype: type) -> np.ndarray:
+    def regions(self, window: Window) -> np.ndarray:
+        return self._paint(window, self._patches, np.int64, self.region_of_patch)
+
+    def patch_table(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each patch's class, its size, and the (row, column) of its centre."""
+        starts, lengths, values = self._runs
+        sizes, (rows, columns) = np.bincount(self._patches, lengths), np.divmod(starts, stride(self.grid))
+        centres = [np.bincount(self._patches, each * lengths) / sizes for each in (rows, columns + (lengths - 1) / 2)]
+        return values[np.unique(self._patches, return_index=True)[1]], sizes, np.transpose(centres)
+
+    def _paint(self, window: Window, values: np.ndarray, dtype: type, lookup: np.ndarray | None = None) -> np.ndarray:
         height, width = window.shape
         starts, lengths, _ = self._runs
         origins = np.arange(window.top, window.bottom) * stride(self.grid) + window.left
@@ -97,15 +107,18 @@ class RunSamples(Samples):
         left = starts[found] - origins[rows]
         ends = np.stack([left, left + lengths[found]], axis=1).clip(0, width) + width * rows[:, None]
         gaps_and_runs: np.ndarray = np.full(2 * len(found) + 1, UNLABELLED, dtype)
-        gaps_and_runs[1::2] = values[found]
+        gaps_and_runs[1::2] = values[found] if lookup is None else lookup[values[found]]
         return gaps_and_runs.repeat(np.diff(ends.ravel(), prepend=0, append=height * width)).reshape(height, width)
 
 
-def _numbered_by_first_pixel(groups: np.ndarray) -> np.ndarray:
-    """Ids from 0 that do not depend on the order of a file's rows, so that splits do not either."""
-    firsts = np.full(groups.max(initial=0) + 1, len(groups))
-    np.minimum.at(firsts, groups, np.arange(len(groups)))
-    return firsts.argsort().argsort().astype(np.int32)[groups]
+def numbered_by_first_pixel(labels: np.ndarray, count: int) -> np.ndarray:
+    """Given each sorted run's label, new numbers for all `count` labels, which do not depend on a file's row order.
+
+    Labels that no run has come last.
+    """
+    firsts = np.full(count, len(labels))
+    np.minimum.at(firsts, labels, np.arange(len(labels)))
+    return firsts.argsort().argsort()
 
 
 def _count_by_cell(runs: Runs, grid: Grid, n_classes: int) -> dict[Window, np.ndarray]:

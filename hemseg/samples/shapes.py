@@ -1,19 +1,18 @@
 """Samples from polygons and points. A polygon labels the pixels whose centres it holds."""
 
 import logging
-from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import shapely
-from rasterio.crs import CRS
 from shapely import GeometryType
 
 from hemseg.errors import HemsegError
-from hemseg.legend import Legend
-from hemseg.samples.base import CELL, Points, Samples
-from hemseg.samples.placement import crs_to_assume, misplaced, to_pixels
-from hemseg.samples.runs import Runs, RunSamples, components, spans, stride
+from hemseg.legend import Legend, listed
+from hemseg.samples.base import CELL, UNLABELLED, Kind, Origin, Points, Samples, VectorLayer, drawn_strata
+from hemseg.samples.crowds import group_crowds
+from hemseg.samples.fields import distinct_values, find_field, read_classes
+from hemseg.samples.placement import bounds_of, crs_to_assume, misplaced, to_pixels, usable_crs
+from hemseg.samples.runs import Runs, RunSamples, components, numbered_by_first_pixel, spans, stride
 from hemseg.tiling.execution import map_threads
 from hemseg.tiling.grid import Grid, Window
 
@@ -23,62 +22,79 @@ log = logging.getLogger(__name__)
 _STRIP = 128
 
 
-@dataclass(frozen=True)
-class Features:
-    """A vector file's rows: shapely geometries (None where missing), and attribute columns by name."""
-
-    name: str
-    geometries: np.ndarray
-    crs: CRS | None
-    attributes: dict[str, np.ndarray]
-
-
-def shape_samples(features: Features, legend: Legend, classes: np.ndarray, grid: Grid) -> Samples:
-    """Lay features on a grid. `classes` holds each one's class index, or a negative number to skip it."""
-    name = features.name
-    shapes, owners = _single_parts(features, classes >= 0)
-    bounds = tuple(shapely.total_bounds(shapes))
-    crs = crs_to_assume(name, bounds, features.crs, grid)
-    shapes = shapely.transform(shapes, partial(to_pixels, crs=crs, grid=grid))
-    runs = _cover(shapes, grid)
-    if not len(runs.starts):
-        raise misplaced(name, bounds, features.crs, grid)
-    only_points = (shapely.get_type_id(shapes) == GeometryType.POINT).all()
-    kind = "points" if only_points else "polygons"
-    if outside := len(shapes) - np.count_nonzero(np.bincount(runs.values)):
-        log.info("%s of the %s %s in %s lie outside the scene", f"{outside:,}", f"{len(shapes):,}", kind, name)
-    agreed, groups = _settle(runs, classes[owners], name, legend)
-    samples = RunSamples(name, "points" if only_points else "polygons", grid, legend, agreed, groups)
-    if only_points:
-        rows, columns = np.divmod(runs.starts, stride(grid))
-        attributes = {field: values[owners[runs.values]] for field, values in features.attributes.items()}
-        samples.points = Points(rows, columns, classes[owners[runs.values]], attributes)
+def shape_samples(layer: VectorLayer, grid: Grid, field: str | None, group: str | None) -> Samples:
+    """Lay a layer's polygons and points on a grid. `field` holds their classes, and `group` their groups."""
+    group = find_field(layer, group, "--group") if group and (group != "none" or group in layer.attributes) else group
+    classes = read_classes(layer, field, other_than=group)
+    shapes, rows = _single_parts(layer, classes.indices != UNLABELLED)
+    kind: Kind = "points" if (shapely.get_type_id(shapes) == GeometryType.POINT).all() else "polygons"
+    runs = _place(layer, shapes, grid, kind)
+    agreed, merged = _settle(runs, classes.indices[rows], layer.name, classes.legend)
+    patch_of = numbered_by_first_pixel(merged[agreed.values], len(shapes))[merged]
+    by_class = agreed._replace(values=classes.indices[rows][agreed.values])
+    samples = RunSamples(layer.name, kind, grid, classes.legend, by_class, patch_of[agreed.values])
+    placed = patch_of < len(samples.region_of_patch)
+    samples.coded, samples.unit, samples.origin = classes.coded, kind, Origin(layer, rows[placed], patch_of[placed])
+    if kind == "points":
+        owners = rows[runs.values]
+        attributes = {name: values[owners] for name, values in layer.attributes.items() if name != classes.field}
+        samples.points = Points(*np.divmod(runs.starts, stride(grid)), classes.indices[owners], attributes)
+    if group and group in layer.attributes:
+        _group_by_field(samples, samples.origin, group)
+    elif group is None and drawn_strata(layer.attributes) is None:  # points drawn at random are independent
+        group_crowds(samples)
     return samples
 
 
-def _single_parts(features: Features, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The polygons and points within the wanted features, and the feature that each belongs to."""
-    owners = np.flatnonzero(wanted)
-    shapes = features.geometries[owners]
+def _group_by_field(samples: RunSamples, origin: Origin, field: str) -> None:
+    """A row whose field is empty stays alone."""
+    values, count = distinct_values(origin.layer.attributes[field])[origin.rows], len(samples.region_of_patch)
+    given = values != UNLABELLED
+    groups = components(count + values.max() + 1, origin.patches[given], count + values[given])[:count]
+    samples.region_of_patch = groups * len(samples.legend) + samples.patch_table()[0]
+    samples.grouped, samples.unit = True, f"groups by {field!r}"
+
+
+def _place(layer: VectorLayer, shapes: np.ndarray, grid: Grid, kind: Kind) -> Runs:
+    """The pixels of `shapes`, as runs whose values index them."""
+    coordinates, owners = shapely.get_coordinates(shapes, return_index=True)
+    bounds, declared = bounds_of(*coordinates.T), usable_crs(layer.crs, coordinates)
+    pixels = to_pixels(coordinates, owners, crs_to_assume(layer.name, bounds, declared, grid), grid)
+    lost = np.bincount(owners, ~np.isfinite(pixels).all(axis=1)) > 0
+    shapes = shapes.copy()
+    shapes[lost] = None
+    runs = _cover(shapely.set_coordinates(shapes, pixels[~lost[owners]]), grid)
+    if not len(runs.starts):
+        raise misplaced(layer.name, bounds, declared, grid)
+    if outside := len(shapes) - np.count_nonzero(np.bincount(runs.values)):
+        log.info("%s of the %s %s in %s lie outside the scene", f"{outside:,}", f"{len(shapes):,}", kind, layer.name)
+    return runs
+
+
+def _single_parts(layer: VectorLayer, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The polygons and points within the wanted rows, and the row that each belongs to."""
+    rows = np.flatnonzero(wanted)
+    shapes = layer.geometries[rows]
     while (shapely.get_type_id(shapes) >= GeometryType.MULTIPOINT).any():
         shapes, parents = shapely.get_parts(shapes, return_index=True)
-        owners = owners[parents]
-    if (shapely.get_type_id(shapes) == GeometryType.LINESTRING).any():
-        raise HemsegError(f"{features.name} holds lines, but samples must be polygons or points; buffer the lines")
+        rows = rows[parents]
+    if np.isin(shapely.get_type_id(shapes), (GeometryType.LINESTRING, GeometryType.LINEARRING)).any():
+        raise HemsegError(f"{layer.name} holds lines, but samples must be polygons or points; buffer the lines")
     present = np.isfinite(shapely.bounds(shapes)).all(axis=1)
     if not present.any():
-        raise HemsegError(f"no labelled feature of {features.name} has a location; samples are polygons or points")
-    if missing := wanted.sum() - len(np.unique(owners[present])):
-        log.warning("Skipped %d features of %s that have no location", missing, features.name)
-    return shapes[present], owners[present]
+        raise HemsegError(f"no labelled feature of {layer.name} has a location; samples are polygons or points")
+    if len(missing := np.setdiff1d(np.flatnonzero(wanted), rows[present])):
+        which = f"{layer.id_name} {listed(layer.ids[missing].astype(str).tolist())}"
+        log.warning(
+            "Skipped %d features of %s that have no location, or a broken one: %s", len(missing), layer.name, which
+        )
+    return shapes[present], rows[present]
 
 
 def _cover(shapes: np.ndarray, grid: Grid) -> Runs:
     """The pixels of shapes given in pixel coordinates, as runs whose values index `shapes`."""
-    coordinates, owners = shapely.get_coordinates(shapes, return_index=True)
-    placed = np.bincount(owners, ~np.isfinite(coordinates).all(axis=1), len(shapes)) == 0
     left, top, right, bottom = shapely.bounds(shapes).T
-    near = placed & (right >= 0) & (left < grid.width) & (bottom >= 0) & (top < grid.height)
+    near = (right >= 0) & (left < grid.width) & (bottom >= 0) & (top < grid.height)
     areas = near & (shapely.get_type_id(shapes) == GeometryType.POLYGON)
 
     def scan(strip: Window) -> Runs:
@@ -126,9 +142,9 @@ def _cut_at_cells(runs: Runs, grid: Grid) -> Runs:
 
 
 def _settle(runs: Runs, classes: np.ndarray, name: str, legend: Legend) -> tuple[Runs, np.ndarray]:
-    """Sorted runs of class indices, less the pixels that classes dispute, and a region number for each.
+    """The runs in order, less the pixels that classes dispute, and a patch number for each shape.
 
-    Shapes of one class that share a pixel are one region, since neither could test the other.
+    Shapes of one class that share a pixel are one patch, since neither could test the other.
     """
     pieces = _cut_at_overlaps(runs.select(runs.starts.argsort()))
     a, b = pieces.values[:-1], pieces.values[1:]
@@ -146,8 +162,7 @@ def _settle(runs: Runs, classes: np.ndarray, name: str, legend: Legend) -> tuple
             name,
             ", ".join(legend.names[index] for index in np.unique(classes[pieces.values[disputed]])),
         )
-    agreed = pieces.select(leading & ~disputed)
-    return agreed._replace(values=classes.astype(np.int16)[agreed.values]), groups[agreed.values]
+    return pieces.select(leading & ~disputed), groups
 
 
 def _cut_at_overlaps(runs: Runs) -> Runs:

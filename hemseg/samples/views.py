@@ -1,7 +1,8 @@
 """Parts of other samples, worked out window by window."""
 
 from abc import abstractmethod
-from functools import cached_property, reduce
+from functools import cached_property
+from itertools import product
 
 import numpy as np
 
@@ -18,6 +19,7 @@ class Part(Samples):
         self.whole, self.name = whole, name
         self.grid, self.legend, self.sources = whole.grid, whole.legend, whole.sources
         self.kind, self.block, self.coded = whole.kind, whole.block, whole.coded
+        self.unit, self.grouped, self.origin = whole.unit, whole.grouped, whole.origin
 
     @abstractmethod
     def _dropped(self, window: Window) -> np.ndarray:
@@ -28,6 +30,9 @@ class Part(Samples):
 
     def regions(self, window: Window) -> np.ndarray:
         return self.whole.regions(window)
+
+    def patches(self, window: Window) -> np.ndarray:
+        return self.whole.patches(window)
 
     @cached_property
     def counts(self) -> dict[Window, np.ndarray]:  # type: ignore[override]
@@ -71,18 +76,20 @@ class ChosenRegions(Part):
 
 
 class Apart(Part):
-    """The pixels that lie more than `buffer` rows or columns from every labelled pixel of `other`."""
+    """The pixels over `buffer` rows or columns from every pixel that `other` labels; with `by_class`, as their own."""
 
-    def __init__(self, whole: Samples, other: Samples, buffer: int) -> None:
+    def __init__(self, whole: Samples, other: Samples, buffer: int, by_class: bool = False) -> None:
         super().__init__(whole, whole.name)
-        self._other, self._buffer = other, buffer
+        self._other, self._buffer, self._by_class = other, buffer, by_class
 
     def _dropped(self, window: Window) -> np.ndarray:
         reach, (height, width) = self._buffer, window.shape
         around = Window(window.top - reach, window.left - reach, window.bottom + reach, window.right + reach)
         on_grid = around.overlap(self.grid.whole)
-        near = np.zeros(around.shape, bool)
-        near[on_grid.within(around)] = self._other.read(on_grid) != UNLABELLED
-        shifts = range(2 * reach + 1)
-        near = reduce(np.logical_or, (near[shift : shift + height] for shift in shifts))
-        return reduce(np.logical_or, (near[:, shift : shift + width] for shift in shifts))
+        others = np.full(around.shape, UNLABELLED, np.int16)
+        others[on_grid.within(around)] = self._other.read(on_grid)
+        own, others = (self.whole.read(window), others) if self._by_class else (True, others != UNLABELLED)
+        near = np.zeros(window.shape, bool)
+        for down, across in product(range(2 * reach + 1), repeat=2):
+            near |= others[down : down + height, across : across + width] == own
+        return near

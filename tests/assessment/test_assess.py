@@ -226,3 +226,34 @@ def test_the_plain_command_loads_no_heavy_library(tmp_path):
     script = f"import sys; from hemseg.cli.main import main; {call}; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert not {"xarray", "pandas", "scipy.optimize", "matplotlib", "sklearn", "numba", "pyproj"} & set(loaded)
+
+
+def write_points(path, rows, columns, **fields):
+    cells = zip(500_005 + 10 * columns, 5_399_995 - 10 * rows, *fields.values(), strict=True)
+    path.write_text("\n".join(",".join(map(str, row)) for row in [("x", "y", *fields), *cells]))
+    return path
+
+
+@pytest.mark.parametrize(("sizes", "noted"), [((60, 60, 60), False), ((50, 70, 90), True), ((50, 70, 90), False)])
+def test_points_that_another_tool_drew_by_stratum_are_weighted(tmp_path, sizes, noted):
+    random = np.random.default_rng(0)
+    codes = random.choice([1, 2, 3], (120, 120), p=[0.05, 0.05, 0.9]).astype("uint8")
+    truth = np.where((codes < 3) & (random.random(codes.shape) < 0.5), 3, codes)
+    drawn = np.concatenate([random.choice(np.flatnonzero(codes == c), n, False) for c, n in enumerate(sizes, 1)])
+    fields = {"GrndTruth": truth.flat[drawn]} | ({"Classified": codes.flat[drawn]} if noted else {})
+    points = write_points(tmp_path / "p.csv", *np.divmod(drawn, 120), **fields)
+    report = assess(write_map(tmp_path / "map.tif", codes), points, field="GrndTruth")
+    weighted = sum((codes == c).mean() * (truth.flat[drawn] == c)[codes.flat[drawn] == c].mean() for c in (1, 2, 3))
+    if noted or len(set(sizes)) == 1:
+        assert (report.design, report.overall_accuracy.estimate) == ("stratified", pytest.approx(weighted))
+    else:  # nothing tells these from hand-picked points
+        assert report.design == "regions"
+        assert any("--design stratified" in note and f"{weighted:.1%}" in note for note in report.notes)
+
+
+def test_points_added_to_a_random_sample_are_not_scored(tmp_path):
+    rows, columns = np.random.default_rng(0).integers(0, 120, (2, 90))
+    ids = [f"stratum{code}_{n}" if n < 70 else f"uncertain_{n}" for n, code in enumerate(MAP[rows, columns])]
+    path, fields = write_map(tmp_path / "map.tif", MAP), {"sample_id": ids, "class": TRUTH[rows, columns]}
+    report = assess(path, write_points(tmp_path / "p.csv", rows, columns, **fields))
+    assert (report.design, report.scored_pixels) == ("stratified", 70)

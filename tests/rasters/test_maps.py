@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import pyogrio.raw
 import pytest
 import rasterio
 import xarray as xr
@@ -76,3 +77,41 @@ def test_cf_flags_give_names():
         CODES, attrs={"flag_values": [0, 1, 2], "flag_meanings": "none open_water ice", "_FillValue": 0}
     )
     assert open_map(array).legend == Legend.of([1, 2], {1: "open water", 2: "ice"})
+
+
+@pytest.mark.parametrize(
+    ("titles", "rows", "names"),
+    [
+        ({"Min": 3, "Max": 4}, [(1, 1, "a"), (2, 2, "b"), (5, 5, "c")], {1: "a", 2: "b", 5: "c"}),
+        ({"MIN": 0, "MAX": 0}, [(2, 5, "b"), (1, 2, "a"), (5, 6, "c")], dict(enumerate("abbbcc", 1))),
+        ({"from": 3, "to": 4}, [(0.5, 1.5, "a"), (1.5, 2.5, "b")], {1: "a", 2: "b"}),
+        ({"Count": 1, "Classvalue": 0}, [(9, 5, "c"), (9, 2, "b")], {2: "b", 5: "c"}),
+    ],
+)
+def test_each_code_of_an_attribute_table_gets_its_own_name(tmp_path, titles, rows, names):
+    columns = "".join(
+        f'<FieldDefn index="{i}"><Name>{title}</Name><Type>{1 + i // 2}</Type><Usage>{usage}</Usage></FieldDefn>'
+        for i, (title, usage) in enumerate([*titles.items(), ("Classname", 0)])
+    )
+    cells = "".join('<Row index="{}"><F>{}</F><F>{}</F><F>{}</F></Row>'.format(i, *row) for i, row in enumerate(rows))
+    band = (
+        f'<PAMRasterBand band="1"><GDALRasterAttributeTable>{columns}{cells}</GDALRasterAttributeTable></PAMRasterBand>'
+    )
+    path = write_raster(tmp_path / "a.tif", CODES)
+    (tmp_path / "a.tif.aux.xml").write_text(f"<PAMDataset>{band}</PAMDataset>")
+    assert open_map(path).legend.given_names == names
+
+
+def test_arcgis_value_attribute_table(tmp_path):
+    path = write_raster(tmp_path / "a.tif", CODES)
+    columns = {
+        "Value": [5, 2],
+        "Count": [2.0, 2.0],
+        "Class_name": ["Forêt", "Crop"],
+        "Red": [0, 255],
+        "Green": [128, 0],
+        "Blue": [0, 0],
+    }
+    arrays = [np.array(each, object if name == "Class_name" else None) for name, each in columns.items()]
+    pyogrio.raw.write(tmp_path / "a.tif.vat.dbf", None, arrays, list(columns), driver="ESRI Shapefile")
+    assert open_map(path).legend == Legend((2, 5), ("Crop", "Forêt"), ("#ff0000", "#008000"))

@@ -2,9 +2,7 @@ import numpy as np
 import pytest
 from skimage.color import deltaE_ciede2000, rgb2lab
 
-from hemseg.assessment.counting import warn_of_unmapped_classes
 from hemseg.legend import Legend, name_key
-from tests.assessment.maps import fields, write_map
 
 COVERS = ["water", "wetland", "forest", "shrub", "grass", "crops", "urban", "bare", "sand", "snow"]
 
@@ -36,13 +34,3 @@ def test_names_are_the_same_whatever_their_case_spacing_and_form():
     )
     assert name_key("Fore\u0302t") == name_key("FORÊT") != name_key("Foret")
     assert len(set(map(name_key, ["0-5", "0 5", "a-", "a"]))) == 4
-
-
-def test_a_class_that_no_map_shows_is_named(tmp_path, caplog):
-    codes, legend = fields(2, 1100, 100), Legend.of([1, 2, 3, 4], {3: "Pond", 4: "Road"})
-    codes[-1, -1] = 3
-    paths = [write_map(tmp_path / "a.tif", codes), write_map(tmp_path / "b.tif", fields(4))]
-    warn_of_unmapped_classes(paths, legend)
-    assert not caplog.text
-    warn_of_unmapped_classes(paths[:1], legend)
-    assert "mapped as Road:" in caplog.text

@@ -12,7 +12,7 @@ from pyproj import Transformer
 from scipy import ndimage
 
 from hemseg import HemsegError, open_samples
-from hemseg.samples import masks, placement
+from hemseg.samples import masks
 from hemseg.tiling.execution import running_on
 from hemseg.tiling.grid import Grid, Window
 from tests.helpers import UTM, write_raster
@@ -82,11 +82,6 @@ def test_zero_is_unlabelled_when_no_nodata_is_declared(tmp_path, dtype):
         assert open_samples(source, utm_grid()).legend.codes == (1, 2, 3)
 
 
-def test_a_background_of_zeros_taken_for_a_class_is_pointed_out(tmp_path, caplog):
-    open_samples(write_raster(tmp_path / "m.tif", blobs((60, 80), 0.2), nodata=255), utm_grid())
-    assert "Most of m.tif is 0" in caplog.text
-
-
 def test_large_codes_are_kept():
     mask = np.array([0, 111, 311, 512])[blobs((60, 80), 0.2)]
     assert np.array_equal(codes_of(open_samples(mask, utm_grid())), mask)
@@ -111,8 +106,7 @@ def test_a_mask_on_a_coarser_grid_is_resampled_and_pickles(tmp_path, share):
     check_contract(samples)
 
 
-def test_a_far_finer_mask_is_read_in_pieces(tmp_path, monkeypatch):
-    monkeypatch.setattr(placement, "_MAX_SOURCE_PIXELS", 20_000)
+def test_a_finer_mask_gives_the_code_under_each_centre(tmp_path):
     mask = blobs((300, 400), 1)
     path = write_raster(tmp_path / "m.tif", mask, transform=UTM["transform"] * Affine.scale(0.2))
     assert np.array_equal(codes_of(open_samples(path, utm_grid())), mask[2::5, 2::5])
@@ -162,7 +156,7 @@ def test_a_misplaced_mask_shows_both_extents(tmp_path, profile, message):
     [
         (np.zeros((60, 80), int), "labels no pixel"),
         (np.arange(4800).reshape(60, 80), "limit is 255 classes"),
-        (np.full((60, 80), -1), "value -1.*nodata"),
+        (np.full((60, 80), -9), "value -9.*--unlabelled"),
         (np.ones((80, 60), int), "60 × 80 px and the scene 80 × 60"),
     ],
 )

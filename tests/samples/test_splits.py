@@ -21,7 +21,9 @@ def check_split(samples, split):
     codes, train, test = codes_of(samples), codes_of(split.train), codes_of(split.test)
     regions = samples.regions(samples.grid.whole)
     trained = (codes > 0) & np.isin(regions, regions[train > 0])
-    held, near = (codes > 0) & ~trained, ndimage.binary_dilation(trained, np.ones((5, 5)))
+    held, near = (codes > 0) & ~trained, np.zeros_like(trained)
+    for members in [codes > 0] if samples.block else [codes == code for code in (1, 2, 3)]:
+        near |= members & ndimage.binary_dilation(trained & members, np.ones((5, 5)))
     assert np.array_equal(train, codes * trained)
     assert np.array_equal(test, codes * ~near)
     assert split.lost_to_buffer == (held & near).sum()
@@ -37,7 +39,7 @@ def test_holdout_takes_its_share_of_each_class_by_whole_region(samples, share):
     for code in (1, 2, 3):
         count, taken = (len(np.unique(regions[where & (codes == code)])) for where in (True, held))
         assert 0 < taken < count
-        assert abs(taken - share * count) <= 1
+        assert abs(taken - share * count) <= (0.03 * count if samples.block else 1)
     check_contract(pickle.loads(pickle.dumps(split.test)))
 
 
@@ -45,8 +47,8 @@ def test_the_seed_decides_the_split_and_is_recorded(samples):
     first, again, other = (holdout(samples, 0.3, seed) for seed in (7, 7, 8))
     assert np.array_equal(codes_of(first.test), codes_of(again.test))
     assert not np.array_equal(codes_of(first.test), codes_of(other.test))
-    unit = "blocks of 16 px" if samples.block else "connected patches"
-    assert first.description == f"30% of each class's {unit} held out, with a buffer of 2 px (seed 7)"
+    unit = "the blocks of 16 px" if samples.block else "each class's connected patches"
+    assert first.description == f"30% of {unit} held out, with a buffer of 2 px (seed 7)"
 
 
 def test_cross_validation_holds_out_each_region_once(samples):
@@ -106,3 +108,31 @@ def test_without_leaves_out_trained_pixels_and_counts_them(samples):
     assert test.left_out == np.count_nonzero(codes_of(samples) * mask)
     assert not without(samples, samples).counts
     check_contract(test)
+
+
+@pytest.mark.parametrize("gap", [0, 20], ids=["dense", "abutting patches"])
+def test_the_buffer_spares_borders_between_classes(gap):
+    """They are where maps err, so a test without them would flatter."""
+    codes = np.kron(np.random.default_rng(0).integers(1, 9, (40, 40)), np.ones((7, 7), int))
+    codes = np.pad(codes, ((0, 40 * gap), (0, 0)))
+    border = (codes > 0) & (ndimage.maximum_filter(codes, 3) != ndimage.minimum_filter(codes, 3))
+    splits = cross_validation(open_samples(codes, utm_grid(*codes.shape)), 5, 0)
+    tested = sum(codes_of(split.test) > 0 for split in splits) > 0
+    assert border[tested].mean() == pytest.approx(border[codes > 0].mean(), abs=0.01)
+
+
+def test_groups_are_held_out_whole_whatever_their_classes(tmp_path):
+    sites, covers = [*"AaBBCCDD", None, None, "E"], [*["oak", "ash"] * 5, "pond"]
+    samples = open_samples(
+        write_vectors(tmp_path / "a.gpkg", boxes(11), cover=covers, Site=sites), utm_grid(), group="site"
+    )
+    check_contract(samples)
+    folds = cross_validation(samples, 3, 0)
+    for split in (*folds, *(holdout(samples, 0.4, seed) for seed in range(5))):
+        tested = codes_of(split.test)[3, :66:6] > 0
+        assert tested[:8:2].tolist() == tested[1:8:2].tolist()
+        assert split.train.totals.all()
+        assert "groups by 'Site'" in split.description
+    assert sum(codes_of(split.test)[3, :66:6] > 0 for split in folds).tolist() == [1] * 10 + [0]
+    with pytest.raises(HemsegError, match=r"no field 'farm'.*--group"):
+        open_samples(tmp_path / "a.gpkg", utm_grid(), group="farm")

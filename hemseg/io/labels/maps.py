@@ -16,6 +16,7 @@ from hemseg.io.read.rasters import RasterFile, open_dataset
 from hemseg.io.read.scenes import file_bands
 from hemseg.io.read.stack import Band
 from hemseg.legend import Legend
+from hemseg.samples.fields import column_text
 from hemseg.tiling.grid import Window
 
 #: The nodata value of a map that marks its gaps with NaN or a mask.
@@ -41,6 +42,7 @@ class ClassMap:
             self.nodata = int(declared)
         elif source.masked or self.dtype.kind == "f":
             self.nodata, self.dtype = _NO_CODE, np.promote_types(self.dtype, np.int8)
+        self.declares_nodata = declared is not None or source.masked
         if self.dtype.kind == "f":
             self.dtype = np.dtype("int32")
         self.legend = _declared_legend(band, self.nodata)
@@ -92,4 +94,19 @@ def _declared_legend(band: Band, nodata: int | None) -> Legend | None:
             return legend
         with MemoryFile(ext=".vrt") as description:
             rasterio.shutil.copy(dataset, description.name, driver="VRT")
-            return legends.from_vrt(description.read(), nodata)
+            return legends.from_vrt(description.read(), nodata, _vat(Path(f"{source.address}.vat.dbf")))
+
+
+def _vat(path: Path) -> list[legends.Column]:
+    """The attribute table that ArcGIS keeps beside a raster, which GDAL 3.10 does not read."""
+    if not path.is_file():
+        return []
+    import pyogrio.raw
+    from pyogrio.errors import DataLayerError, DataSourceError
+
+    try:
+        about, _, _, columns = pyogrio.raw.read(path)
+    except (DataSourceError, DataLayerError, UnicodeDecodeError) as error:
+        raise HemsegError(f"cannot read the attribute table {path} ({error}); copy it again, or remove it") from error
+    pairs = zip(about["fields"], columns, strict=True)
+    return [legends.Column(title, cells.dtype == object, column_text(cells)) for title, cells in pairs]

@@ -7,7 +7,7 @@ import numpy as np
 
 from hemseg.assessment.estimators.clusters import UNMATCHED
 from hemseg.errors import HemsegError
-from hemseg.legend import Legend, listed, name_key
+from hemseg.legend import Legend, listed, name_key, tidy_name
 
 _HEADINGS = {
     "cluster": ("cluster", "code", "value", "id"),
@@ -18,17 +18,17 @@ _CODE = re.compile(r"(?:cluster |class )?(\d+)(?:[.,]0*)?")
 _COLOUR = re.compile(r"#?([0-9a-f]{6})")
 
 
-def read_names(path: Path, clusters: Legend) -> tuple[Legend, np.ndarray]:
-    """The classes that a CSV file names, and each cluster's index among them, or `UNMATCHED`.
+def read_names(path: Path, clusters: Legend, sheet: str | None, encoding: str | None) -> tuple[Legend, np.ndarray]:
+    """The classes that a table names, and each cluster's index among them, or `UNMATCHED`.
 
     Clusters that share a name merge, and take the lowest of their codes.
     """
     names: dict[int, str] = {}
     colours: dict[str, str] = {}
-    for line, row in _rows(path).items():
+    for line, row in _rows(path, sheet, encoding).items():
         if not row["name"]:
             continue
-        where, name = f"{path}, line {line}", " ".join(row["name"].split())
+        where, name = f"{path}, line {line}", tidy_name(row["name"])
         code = _code(row["cluster"], clusters, where)
         if name_key(names.setdefault(code, name)) != name_key(name):
             raise HemsegError(f"{where}: cluster {code} is named both {names[code]!r} and {name!r}; keep one")
@@ -43,10 +43,10 @@ def read_names(path: Path, clusters: Legend) -> tuple[Legend, np.ndarray]:
     return classes, np.array([index[name_key(names[code])] if code in names else UNMATCHED for code in clusters.codes])
 
 
-def _rows(path: Path) -> dict[int, dict[str, str]]:
+def _rows(path: Path, sheet: str | None, encoding: str | None) -> dict[int, dict[str, str]]:
     from hemseg.io.labels.tables import read_table
 
-    table = read_table(path)
+    table = read_table(path, sheet, encoding)
     found = {name_key(heading): heading for heading in table.columns}
     columns = {role: found[each] for role, headings in _HEADINGS.items() for each in headings[::-1] if each in found}
     if not {"cluster", "name"} <= columns.keys():
