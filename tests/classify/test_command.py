@@ -147,7 +147,7 @@ def test_held_out_labels_never_reach_the_fit():
         ("absent.tif --classes 3", "does not exist"),
         ("notes.tif --classes 3", "cannot open"),
         ("scene.tif --train empty.tif", "empty.tif"),
-        ("scene.tif --train single.tif", "two classes or more"),
+        ("scene.tif --train single.tif --unlabelled 0", "two classes or more"),
         ("flat.tif --classes 3", "only 1 distinct value"),
         ("void.tif --classes 3", "nodata"),
         ("scene.tif", "--train SAMPLES, --classes N, or --model"),
