@@ -236,7 +236,7 @@ for suffix, limits in {".tif": [100, 10**6, *around_the_size, 10**7], ".nc": [10
             print("refused", suffix)
         else:
             with rasterio.open(path) as file, rasterio.open(path, overview_level=0) as overview:
-                assert (file.read(1) == noise).all() and (overview.read(1) == noise[::2, ::2]).all()
+                assert (file.read(1) == noise).all() and (overview.read(1) == noise[::4, ::4]).all()
             os.remove(path)
             print("written", suffix)
 """

@@ -73,20 +73,20 @@ def test_stores_follow_cf(scene, tmp_path, suffix):
 
 @pytest.mark.parametrize("tile", [64, 128, 333, 384, 512, 2000])
 def test_a_geotiff_is_cloud_optimized_for_any_tiles_and_the_same_for_any_workers(tmp_path, tile):
-    scene, contents = write_raster(tmp_path / "scene.tif", pixels(1, 1031, 530), nodata=7), []
+    scene, contents = write_raster(tmp_path / "scene.tif", pixels(1, 2051, 270), nodata=7), []
     for workers in (1, 3):
         with running_on(workers):
             paths = write_all(job := make_job(scene, tile), tmp_path / "out")
         contents.append([path.read_bytes() for path in paths.values()])
     assert contents[0] == contents[1]
     for name, right in expected(job).items():
-        for step, level in ((1, {}), (2, {"overview_level": 0}), (4, {"overview_level": 1})):
-            with rasterio.open(paths[name], **level) as file:
+        for level, step in enumerate((1, 2, 4, 8) if name == "label" else (1, 4, 8)):
+            with rasterio.open(paths[name], **({"overview_level": level - 1} if level else {})) as file:
                 values = file.read(masked=True).astype(float).filled(0 if name == "label" else np.nan).squeeze()
             assert_allclose(values * (1e-4 if name == "probability" else 1), right[..., ::step, ::step], atol=5.1e-5)
     for path, content in zip(paths.values(), contents[0], strict=True):
         with tifffile.TiffFile(path) as file:
-            assert len(file.pages) == 3 and all(page.is_tiled and page.compression == 8 for page in file.pages)
+            assert all(page.is_tiled and page.compression == 8 for page in file.pages)
             blocks = [
                 each for page in file.pages[::-1] for each in zip(page.dataoffsets, page.databytecounts, strict=True)
             ]
@@ -104,7 +104,7 @@ def test_a_large_geotiff_is_a_bigtiff(tmp_path, monkeypatch):
     paths = write_all(job := make_job(write_raster(tmp_path / "scene.tif", pixels(1, 600, 300)), 256), tmp_path)
     with rasterio.open(paths["entropy"]) as file:
         assert_array_equal(file.read(1), expected(job)["entropy"])
-        assert (file.tags(ns="IMAGE_STRUCTURE")["LAYOUT"], file.overviews(1)) == ("COG", [2])
+        assert (file.tags(ns="IMAGE_STRUCTURE")["LAYOUT"], file.overviews(1)) == ("COG", [4])
     assert paths["entropy"].read_bytes()[:3] == b"II+"
 
 

@@ -35,9 +35,11 @@ class _Piece(NamedTuple):
 
 @dataclass(frozen=True)
 class _Pyramid:
-    """The image and its overviews. Each level keeps the even rows and columns of the last, so only real values."""
+    """The image and its overviews. Each level keeps every few rows and columns of the last, so only real values."""
 
     levels: tuple[Grid, ...]
+    #: How many times smaller the level after each one is.
+    steps: tuple[int, ...]
     side: int
 
     def __call__(self, tile: StoredTile) -> list[_Piece]:
@@ -57,22 +59,25 @@ class _Pyramid:
                     pieces.append(_Piece(level, block, [deflate(bands)], part))
             if not fills_blocks:
                 break
-            window, values = _halved(window), values[:, ::2, ::2]
+            step = self.steps[level]
+            window, values = _shrunk(window, step), values[:, ::step, ::step]
         return pieces
 
 
-def _halved(window: Window) -> Window:
-    return Window(*((edge + 1) // 2 for edge in window))
+def _shrunk(window: Window, step: int) -> Window:
+    return Window(*(-(-edge // step) for edge in window))
 
 
 class GeoTiffWriter(Writer):
     def __init__(self, job: Job, layer: Layer, target: Path, draft: Path) -> None:
         super().__init__(job, layer, target, draft)
-        levels = [Grid(*self.grid.shape)]
+        # Measurements compress badly, so they go without the largest overview, which would add a quarter.
+        levels, steps = [Grid(*self.grid.shape)], [2 if layer.legend else 4]
         while max(levels[-1].shape) > _SMALLEST_OVERVIEW:
-            levels.append(Grid(*_halved(levels[-1].whole).shape))
+            levels.append(Grid(*_shrunk(levels[-1].whole, steps[-1]).shape))
+            steps.append(2)
         side = next((side for side in (256, 192, 128, 64) if job.tile % side == 0), 128)  # tiles fill whole blocks
-        self.encode = self.pyramid = _Pyramid(tuple(levels), side)
+        self.encode = self.pyramid = _Pyramid(tuple(levels), tuple(steps), side)
         self.n_bands = len(layer.bands) if layer.bands else 1
         #: For each level, the (band, row, column, 2) start and size of its blocks in the scratch file.
         self.extents = [np.zeros((self.n_bands, *(-(-n // side) for n in grid.shape), 2), np.int64) for grid in levels]
