@@ -13,7 +13,7 @@ from hemseg.errors import HemsegError
 
 MAX_CLASSES = 255
 MAX_CODE = 65534
-#: The index of a code that a legend lacks.
+#: The index of a code that a legend lacks, or of a cluster that matches no class.
 NO_CLASS = -1
 _MOST_LISTED = 8
 #: Colours this far apart in the Oklab space, where black to white is 1, are easy to tell apart.

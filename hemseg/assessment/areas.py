@@ -1,17 +1,49 @@
-"""The ground area of pixels."""
+"""The ground area of pixels, and of a map's classes."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from rasterio import warp
 from rasterio._err import CPLE_BaseError
 
+from hemseg.legend import Legend
 from hemseg.tiling.grid import Grid, Window
 
 _HECTARE = 1e4
 _WGS84_RADIUS, _WGS84_ECCENTRICITY2 = 6378137.0, 0.00669437999014
 #: A projection that distorts areas less than this, as UTM does, keeps its nominal pixel size.
 _TOLERATED_DISTORTION = 0.02
+
+
+@dataclass(frozen=True)
+class MappedAreas:
+    """What a map holds, by class index. `areas` are in hectares if `in_hectares`, else in pixels."""
+
+    legend: Legend
+    pixels: np.ndarray
+    areas: np.ndarray
+    in_hectares: bool
+
+    def regrouped(self, legend: Legend, indices: np.ndarray) -> "MappedAreas":
+        """With each class moved to its index in another legend."""
+        pixels, areas = (np.bincount(indices, each, len(legend)) for each in (self.pixels, self.areas))
+        return MappedAreas(legend, pixels, areas, self.in_hectares)
+
+    def rows(self) -> list[dict[str, Any]]:
+        """Plain values for each class."""
+        legend = self.legend
+        return [
+            {
+                "code": legend.codes[index],
+                "name": legend.names[index],
+                "colour": legend.colours[index],
+                "mapped_pixels": int(self.pixels[index]),
+                "mapped_share": float(self.areas[index] / self.areas.sum()),
+                "mapped_area_ha": float(self.areas[index]) if self.in_hectares else None,
+            }
+            for index in range(len(legend))
+        ]
 
 
 @dataclass(frozen=True)

@@ -1,20 +1,19 @@
 """One pass over a map's tiles, which counts all that a report needs."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from hemseg.assessment.areas import PixelAreas
-from hemseg.assessment.correspondence import own_names
+from hemseg.assessment.areas import MappedAreas, PixelAreas
 from hemseg.assessment.estimators.calibration import count_probabilities
-from hemseg.assessment.estimators.tally import Columns, Tallies, Tally, count_pixels
+from hemseg.assessment.estimators.tally import Columns, Tally, count_pixels
+from hemseg.assessment.thumbnails import Marks, ThumbnailGrid
 from hemseg.errors import HemsegError
 from hemseg.io.labels.maps import ClassMap
 from hemseg.legend import MAX_CLASSES, MAX_CODE, Legend
-from hemseg.report.findings import Mapped
-from hemseg.report.pictures import Lattice, Marks
 from hemseg.samples.base import CELL, UNLABELLED, Samples
 from hemseg.tiling.execution import map_tiles
 from hemseg.tiling.grid import Grid, Window
@@ -22,45 +21,48 @@ from hemseg.tiling.job import tile_size
 from hemseg.tiling.scene import Scene
 
 TILE = 1024
+_MOST_UNMERGED = 32
 #: Stored probabilities are rounded, so their sums differ a little.
 _SUM_TOLERANCE = 1.25
 
 TileCounts = tuple[Mapping[str, Tally], Mapping[str, Marks]]
 
 
-class Counts(Tallies):
-    """Tallies and small pictures, gathered from tiles."""
+class Counts:
+    """Named tallies and thumbnails, gathered from tiles."""
 
-    def __init__(self, lattice: Lattice, tiles: Iterable[TileCounts] = ()) -> None:
-        super().__init__()
-        self.lattice = lattice
-        self._sketches: dict[str, np.ndarray] = {}
+    def __init__(self, thumbnail_grid: ThumbnailGrid, tiles: Iterable[TileCounts] = ()) -> None:
+        self.thumbnail_grid = thumbnail_grid
+        self._tallies: dict[str, list[Tally]] = defaultdict(list)
+        self.thumbnails: dict[str, np.ndarray] = defaultdict(thumbnail_grid.blank)
         self.gather(tiles)
 
     def gather(self, tiles: Iterable[TileCounts]) -> None:
         for tallies, marks in tiles:
-            self.add(tallies)
+            for name, tally in tallies.items():
+                self._tallies[name].append(tally)
+                if len(self._tallies[name]) > _MOST_UNMERGED:
+                    self._tallies[name] = [self[name]]
             for name, (cells, values) in marks.items():
-                self.sketch(name).ravel()[cells] = values
+                self.thumbnails[name].ravel()[cells] = values
 
-    def sketch(self, name: str) -> np.ndarray:
-        if name not in self._sketches:
-            self._sketches[name] = self.lattice.blank()
-        return self._sketches[name]
+    def __getitem__(self, name: str) -> Tally:
+        self._tallies[name] = [Tally.merged(self._tallies[name])]
+        return self._tallies[name][0]
 
 
 @dataclass
-class Counter:
+class MapCounter:
     """Counts a map's tiles into these tallies, whose keys "map" and "stratum" are codes, and "truth" and "train" are
     indices into the samples' legends:
 
     - "all": every pixel, by map and stratum;
     - "labelled": what `truth` labels, by every key;
     - "points": the same point by point, if `truth` holds points, so that those which share a pixel each count;
-    - "taught": what `train` labels, by map and train;
+    - "training": what `train` labels, by map and train;
     - "probabilities": as "labelled", for calibration.
 
-    Its sketches are of the "map", and of the "truth" with the "map at truth".
+    Its thumbnails are of the "map", and of the "truth" with the "map at truth".
     """
 
     name: str
@@ -71,11 +73,13 @@ class Counter:
     by_region: bool = False
 
     def __post_init__(self) -> None:
-        self.areas, self.lattice = PixelAreas.of(self.grid), Lattice.over(self.grid)
+        self.areas, self.thumbnail_grid = PixelAreas.of(self.grid), ThumbnailGrid.over(self.grid)
 
     def run(self, classes: ClassMap, probabilities: Scene | None = None) -> Counts:
         tiles = self.grid.tiles(tile_size(4 * len(probabilities.bands)) if probabilities else TILE)
-        return Counts(self.lattice, map_tiles(partial(self.read_and_count, classes, probabilities), tiles, "Counting"))
+        return Counts(
+            self.thumbnail_grid, map_tiles(partial(self.read_and_count, classes, probabilities), tiles, "Counting")
+        )
 
     def read_and_count(self, classes: ClassMap, probabilities: Scene | None, window: Window) -> TileCounts:
         values = probabilities.read(window) if probabilities and self._has_truth(window) else None
@@ -87,9 +91,9 @@ class Counter:
         tally = count_pixels(layers, self.areas.by_row(window))
         tallies = {"all": tally.by("map", "stratum") if self.strata else tally.by("map")}
         _check_class_count(self.name, len(np.unique(tallies["all"]["map"])) - 1)
-        marks = {"map": self.lattice.sample(window, codes)}
+        marks = {"map": self.thumbnail_grid.sample(window, codes)}
         if self.train:
-            tallies["taught"] = tally.where(tally["train"] != UNLABELLED).by("map", "train")
+            tallies["training"] = tally.where(tally["train"] != UNLABELLED).by("map", "train")
         if "truth" in layers:
             tallies["labelled"] = tally.where(tally["truth"] != UNLABELLED)
             marks |= self._marks(window, layers)
@@ -117,7 +121,7 @@ class Counter:
         scored = layers["truth"] != UNLABELLED
         if self.train:
             scored &= layers["train"] == UNLABELLED
-        cells, pixels = self.lattice.pick(window, scored)
+        cells, pixels = self.thumbnail_grid.pick(window, scored)
         return {"truth": (cells, layers["truth"][pixels]), "map at truth": (cells, layers["map"][pixels])}
 
     def _count_one_by_one(self, window: Window, layers: Columns, probabilities: np.ndarray | None) -> dict[str, Tally]:
@@ -149,7 +153,7 @@ class Counter:
         return count_probabilities(values / sums, keys)
 
 
-def mapped_classes(classes: ClassMap, every_pixel: Tally, in_hectares: bool, n_bands: int = 0) -> Mapped:
+def mapped_areas(classes: ClassMap, every_pixel: Tally, n_bands: int = 0) -> MappedAreas:
     """The classes that a map holds or names. A bare palette adds none, unless it has one for each of `n_bands`."""
     found = every_pixel.by("map")
     found = found.where(found["map"] != classes.nodata)
@@ -162,12 +166,12 @@ def mapped_classes(classes: ClassMap, every_pixel: Tally, in_hectares: bool, n_b
             f"{classes.name} holds values from {min(codes)} to {max(codes)}, but class codes must lie in 0 to "
             f"{MAX_CODE}; declare the odd one as the map's nodata value"
         )
-    if (declared := classes.legend) and (own_names(declared) or len(declared) == n_bands):
+    if (declared := classes.legend) and (declared.given_names or len(declared) == n_bands):
         codes.update(declared.codes)
     legend = declared.with_codes(codes) if declared else Legend.of(codes)
     indices = np.searchsorted(legend.codes, found["map"])
     pixels, areas = (np.bincount(indices, found[name], len(legend)) for name in ("pixels", "area"))
-    return Mapped(legend, pixels, areas, in_hectares)
+    return MappedAreas(legend, pixels, areas, PixelAreas.of(classes.grid).known)
 
 
 def _check_class_count(name: str, found: int) -> None:

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from hemseg.assessment.counting import Counter
+from hemseg.assessment.counting import MapCounter
 from hemseg.assessment.estimators.designs import Stratified
 from hemseg.assessment.estimators.tally import Tally
 from hemseg.errors import HemsegError
@@ -48,7 +48,7 @@ def count_uncertain(truth: Samples) -> int:
     return sum(each.startswith(UNCERTAIN) for each in sample_ids(truth.points.attributes)) if truth.points else 0
 
 
-def stratified_design(points: Tally, counter: Counter, mapped: Tally, notes: list[str]) -> Stratified:
+def stratified_design(points: Tally, counter: MapCounter, mapped: Tally, notes: list[str]) -> Stratified:
     """The design for scored `points`, whose "stratum" key holds codes. `mapped` counts the map's valid pixels.
 
     Adds to `notes` what a reader should know.

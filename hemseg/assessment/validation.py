@@ -4,17 +4,18 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, TypeVar
+from typing import Protocol, TypeVar
 
 import numpy as np
 
 from hemseg.assessment.counting import Counts, TileCounts
 from hemseg.assessment.estimators.calibration import Calibration, count_probabilities, measure_calibration
-from hemseg.assessment.estimators.clusters import UNMATCHED, many_to_one
+from hemseg.assessment.estimators.clusters import many_to_one
 from hemseg.assessment.estimators.tally import Tally, count_pixels
+from hemseg.assessment.matching import overlap_table
+from hemseg.assessment.thumbnails import ThumbnailGrid
 from hemseg.errors import HemsegError
-from hemseg.legend import Legend
-from hemseg.report.pictures import Lattice, class_indices
+from hemseg.legend import NO_CLASS, Legend
 from hemseg.samples.base import UNLABELLED, Samples
 from hemseg.samples.splits import Split
 from hemseg.tiling.execution import map_tiles
@@ -22,14 +23,20 @@ from hemseg.tiling.grid import Window
 from hemseg.tiling.job import Job
 from hemseg.tiling.scene import Scene
 
-if TYPE_CHECKING:
-    from hemseg.segmenter import Segmenter
-
 log = logging.getLogger(__name__)
 
 #: What one more window costs to read and set up, in pixels.
 _WINDOW_COST = 96**2
 Result = TypeVar("Result")
+
+
+class Fitted(Protocol):
+    """What validation needs of a fitted `Segmenter`."""
+
+    legend_: Legend
+    supervised_: bool
+
+    def job(self, scene: Scene, layers: Sequence[str], context: bool = True) -> Job: ...
 
 
 @dataclass(frozen=True)
@@ -43,33 +50,33 @@ class Validation:
     description: str
     calibration: Calibration | None
     #: For an unsupervised fit, the (cluster, class) table of training pixels.
-    taught: np.ndarray | None
+    cluster_table: np.ndarray | None
     left_out: dict[str, int]
     untested: tuple[str, ...]
     folds: int
-    #: Small pictures: 1 where a test pixel is wrong and 0 where right; 0 for training only, else the fold from 1.
+    #: Thumbnails: 1 where a test pixel is wrong and 0 where right; 0 for training only, else the fold from 1.
     errors: np.ndarray
     split: np.ndarray
 
 
-def validate(splits: Sequence[Split], fit: Callable[[Samples], "Segmenter"], scene: Scene) -> Validation:
+def validate(splits: Sequence[Split], fit: Callable[[Samples], Fitted], scene: Scene) -> Validation:
     """Fit on each split's training part, and classify its test part with and without context."""
-    first, counts, taught = splits[0], Counts(Lattice.over(scene.grid)), []
+    first, counts, cluster_table = splits[0], Counts(ThumbnailGrid.over(scene.grid)), []
     legend = first.test.legend
     for split in splits[:2]:  # between them, two folds train on every sample
-        _sketch_training(split.train, counts)
+        _mark_training(split.train, counts)
     for fold, split in enumerate(splits, start=1):
         log.info("Testing on %s", f"fold {fold} of {len(splits)}" if splits[1:] else "the held-out regions")
         segmenter = fit(split.train)
         layers = ("label", "probability") if segmenter.supervised_ else ("label",)
         jobs = segmenter.job(scene, layers=layers), segmenter.job(scene, layers=("label",), context=False)
         if segmenter.supervised_:
-            classes = class_indices(np.array(segmenter.legend_.codes), legend)
+            classes = legend.indices(np.array(segmenter.legend_.codes))
         else:
-            taught.append(_clusters_by_class(jobs[0], split.train, segmenter.legend_))
-            classes = many_to_one(taught[-1])
-        classes = np.where(classes == UNMATCHED, len(legend), classes)
-        test = _Test(split.test, *jobs, segmenter.legend_, classes, counts.lattice, fold)
+            cluster_table.append(_clusters_by_class(jobs[0], split.train, segmenter.legend_))
+            classes = many_to_one(cluster_table[-1])
+        classes = np.where(classes == NO_CLASS, len(legend), classes)
+        test = _Test(split.test, *jobs, segmenter.legend_, classes, counts.thumbnail_grid, fold)
         counts.gather(_around(split.test, jobs[0], test, "Testing"))
     on_data = counts["test"]["found"] >= 0
     if not on_data.any():
@@ -78,16 +85,16 @@ def validate(splits: Sequence[Split], fit: Callable[[Samples], "Segmenter"], sce
         legend=legend,
         tally=counts["test"].where(on_data),
         description=first.description,
-        calibration=None if taught else measure_calibration(counts["probabilities"], np.arange(len(legend))),
-        taught=np.sum(taught, axis=0) if taught else None,
+        calibration=None if cluster_table else measure_calibration(counts["probabilities"], np.arange(len(legend))),
+        cluster_table=np.sum(cluster_table, axis=0) if cluster_table else None,
         left_out={
             "near training pixels": sum(split.lost_to_buffer for split in splits),
             "on nodata": counts["test"].where(~on_data).pixels,
         },
         untested=first.untested,
         folds=len(splits),
-        errors=counts.sketch("errors"),
-        split=counts.sketch("split"),
+        errors=counts.thumbnails["errors"],
+        split=counts.thumbnails["split"],
     )
 
 
@@ -100,13 +107,13 @@ class _Test:
     per_pixel: Job
     fitted: Legend
     classes: np.ndarray
-    lattice: Lattice
+    thumbnail_grid: ThumbnailGrid
     fold: int
 
     def __call__(self, window: Window) -> TileCounts:
         truth, result = self.samples.read(window), self.with_context.compute(window)
         tested = truth != UNLABELLED
-        found, alone = (class_indices(each["label"], self.fitted) for each in (result, self.per_pixel.compute(window)))
+        found, alone = (self.fitted.indices(each["label"]) for each in (result, self.per_pixel.compute(window)))
         layers = {"truth": truth, "found": found, "map": self.classes[found], "per_pixel": self.classes[alone]}
         layers["region"] = self.samples.groups(window)
         tallies = {"test": Tally.of({name: layer[tested] for name, layer in layers.items()})}
@@ -115,27 +122,24 @@ class _Test:
             values = np.zeros((len(self.samples.legend), np.count_nonzero(tested)), np.float32)
             values[self.classes] = result["probability"][:, tested]
             tallies["probabilities"] = count_probabilities(values, {"truth": truth[tested]})
-        cells, pixels = self.lattice.pick(window, tested)
+        cells, pixels = self.thumbnail_grid.pick(window, tested)
         wrong = layers["map"][pixels] != truth[pixels]
         return tallies, {"errors": (cells, wrong), "split": (cells, np.full(len(cells), self.fold))}
 
 
 def _clusters_by_class(job: Job, train: Samples, clusters: Legend) -> np.ndarray:
     tally = Tally.merged(list(_around(train, job, partial(_count_clusters, job, train), "Matching clusters")))
-    tally = tally.with_keys(map=class_indices(tally["map"], clusters))
-    return tally.where((tally["map"] >= 0) & (tally["truth"] >= 0)).table(
-        "map", "truth", (len(clusters), len(train.legend))
-    )
+    return overlap_table(tally, "truth", train, clusters)
 
 
 def _count_clusters(job: Job, train: Samples, window: Window) -> Tally:
     return count_pixels({"map": job.compute(window)["label"], "truth": train.read(window)}, 1.0)
 
 
-def _sketch_training(train: Samples, counts: Counts) -> None:
+def _mark_training(train: Samples, counts: Counts) -> None:
     for cell in train.counts:
-        cells, _ = counts.lattice.pick(cell, train.read(cell) != UNLABELLED)
-        counts.sketch("split").ravel()[cells] = 0
+        cells, _ = counts.thumbnail_grid.pick(cell, train.read(cell) != UNLABELLED)
+        counts.thumbnails["split"].ravel()[cells] = 0
 
 
 def _around(samples: Samples, job: Job, count: Callable[[Window], Result], description: str) -> Iterator[Result]:

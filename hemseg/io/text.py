@@ -1,6 +1,7 @@
-"""Text files that users write."""
+"""Text that users write."""
 
 from pathlib import Path
+from typing import Any
 
 from hemseg.errors import HemsegError
 
@@ -22,3 +23,8 @@ def read_text(path: Path, encoding: str | None = None, or_else: str = "") -> str
     except UnicodeError as error:
         remedy = f"save it again as UTF-8 (in Excel, 'CSV UTF-8'){or_else}"
         raise HemsegError(f"{path} is not {encoding or 'UTF-8'} text; {remedy}") from error
+
+
+def spreadsheet_text(cell: Any) -> Any:
+    """An apostrophe keeps a spreadsheet from running text as a formula."""
+    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell

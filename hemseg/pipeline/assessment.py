@@ -8,26 +8,36 @@ from typing import Any
 
 import numpy as np
 
-from hemseg.assessment.correspondence import CLUSTER_MATCHINGS, Correspondence, check_pairing, pair_classes
-from hemseg.assessment.counting import Counter, Counts, mapped_classes
+from hemseg.assessment.areas import MappedAreas
+from hemseg.assessment.counting import Counts, MapCounter, mapped_areas
 from hemseg.assessment.estimators.calibration import Calibration, measure_calibration
 from hemseg.assessment.estimators.designs import Census, Design, Regions, Stratified
 from hemseg.assessment.estimators.tally import Tally
-from hemseg.assessment.matching import MATCHINGS, Lesson, choose_matching, match_clusters
-from hemseg.assessment.results import count_lazily, is_lazy, on_grid_of, split_result
+from hemseg.assessment.lazy import count_once, on_grid_of, split_result
+from hemseg.assessment.matching import (
+    CLUSTER_MATCHINGS,
+    MATCHINGS,
+    Correspondence,
+    check_pairing,
+    choose_matching,
+    match_clusters,
+    overlap_table,
+    pair_classes,
+)
 from hemseg.assessment.strata import count_uncertain, drawn_by_stratum, stratified_design
+from hemseg.assessment.thumbnails import EMPTY
 from hemseg.errors import HemsegError
 from hemseg.io.labels.maps import open_map
 from hemseg.io.labels.samples import open_samples
 from hemseg.io.read.adapters import as_scene
 from hemseg.legend import listed
 from hemseg.report import pictures
-from hemseg.report.findings import Mapped
-from hemseg.report.pictures import EMPTY, Panel, class_indices
+from hemseg.report.findings import cluster_rows, scored, unscored
+from hemseg.report.pictures import Panel
 from hemseg.report.report import Report
-from hemseg.report.scoring import cluster_rows, scored, unscored
 from hemseg.samples.base import UNLABELLED, Samples, drawn_strata
-from hemseg.settings import flag
+from hemseg.samples.options import SampleOptions
+from hemseg.settings import declared, flag
 from hemseg.tiling.grid import Grid
 from hemseg.tiling.scene import Scene
 
@@ -76,7 +86,7 @@ def assess(
     if truth is not None:  # a cluster numbered 0 does not make 0 a class of the reference
         truth = open_samples(truth, classes.grid if match in CLUSTER_MATCHINGS else classes, **options)
         design = design or _plain_design(truth, strata)
-    counter = Counter(
+    counter = MapCounter(
         classes.name,
         classes.grid,
         truth,
@@ -85,12 +95,19 @@ def assess(
         by_region=design in (None, "regions"),
     )
     bands = None if probabilities is None else on_grid_of(classes, as_scene(probabilities, screen=False))
-    counts = count_lazily(counter, labels, bands) if is_lazy(labels) else counter.run(classes, bands)
-    mapped = mapped_classes(classes, counts["all"], counter.areas.known, len(bands.bands) if bands else 0)
-    settings = {name: Path(value).name for name, value in given.items() if isinstance(value, str | os.PathLike)}
+    counts = count_once(counter, labels, classes, bands)
+    mapped = mapped_areas(classes, counts["all"], len(bands.bands) if bands else 0)
+    settings = {
+        name: _publishable(name, value) for name, value in given.items() if isinstance(value, str | os.PathLike)
+    }
     if truth is None:
         return Report(name=classes.name, **unscored(mapped), settings=settings, draw=partial(_panels, counts, mapped))
     return _Assessment(counter, counts, mapped, truth, classes.nodata, bands).report(design, match, settings)
+
+
+def _publishable(option: str, value: str | os.PathLike) -> str:
+    """Reports get published, and a folder's name or a URL's query may be private."""
+    return str(value) if option in declared(SampleOptions) else Path(str(value).partition("?")[0]).name
 
 
 def _open_training(train: Any, grid: Grid, options: dict[str, Any]) -> Samples:
@@ -121,9 +138,9 @@ def _plain_design(truth: Samples, strata: Any) -> str | None:
 
 @dataclass
 class _Assessment:
-    counter: Counter
+    counter: MapCounter
     counts: Counts
-    mapped: Mapped
+    mapped: MappedAreas
     truth: Samples
     nodata: int | None
     probabilities: Scene | None
@@ -137,7 +154,7 @@ class _Assessment:
             design_name = self._design_of_points()
         by_point = design_name == "stratified" and self.truth.points
         labelled, name = self.counts["points" if by_point else "labelled"], self.counter.name
-        on_map = Lesson.of(labelled, "truth", self.truth, self.mapped.legend).table.sum()
+        on_map = overlap_table(labelled, "truth", self.truth, self.mapped.legend).sum()
         tally = self._scorable(labelled)
         if not len(tally):
             raise HemsegError(f"every pixel of {self.truth.name} was trained on; give a reference apart from --train")
@@ -190,7 +207,7 @@ class _Assessment:
         return tally.where(keep & (tally["train"] == UNLABELLED) if self.counter.train else keep)
 
     def _indexed(self, tally: Tally, pairing: Correspondence) -> Tally:
-        found = class_indices(tally["map"], self.mapped.legend)
+        found = self.mapped.legend.indices(tally["map"])
         strata = tally["stratum" if self.counter.strata else "map"]
         return tally.with_keys(
             found=found, map=pairing.of_map[found], truth=pairing.of_truth[tally["truth"]], stratum=strata
@@ -213,15 +230,16 @@ class _Assessment:
     def _match_clusters(self, tally: Tally, how: str) -> Correspondence:
         clusters, train = self.mapped.legend, self.counter.train
         if train:
-            lesson = Lesson.of(self.counts["taught"], "train", train, clusters)
+            table = overlap_table(self.counts["training"], "train", train, clusters)
             self.notes.append(f"Clusters were matched to classes on {train.name}.")
         else:
-            lesson = Lesson.of(tally, "truth", self.truth, clusters)
+            table = overlap_table(tally, "truth", self.truth, clusters)
             self.notes.append("Clusters were matched on the scored pixels, which flatters them; --train avoids that.")
-        pairing, matches = match_clusters(clusters, lesson, self.truth, how)
+        matches = CLUSTER_MATCHINGS[how](table)
+        pairing = match_clusters(clusters, train or self.truth, matches, self.truth)
         if len(missed := pairing.one_sided()[1]):
             self.notes.append(f"No cluster matches {listed([pairing.legend.names[index] for index in missed])}.")
-        self.fields["clusters"] = cluster_rows(self.mapped, lesson.samples.legend, matches)
+        self.fields["clusters"] = cluster_rows(self.mapped, (train or self.truth).legend, matches)
         return pairing
 
     def _design(self, name: str, tally: Tally) -> Design:
@@ -253,11 +271,11 @@ class _Assessment:
         return measure_calibration(tally, band_classes, design.pixel_weights(tally))
 
 
-def _panels(counts: Counts, mapped: Mapped, pairing: Correspondence | None = None) -> list[Panel]:
-    overview = pictures.map_panel(counts.sketch("map"), mapped.legend)
+def _panels(counts: Counts, mapped: MappedAreas, pairing: Correspondence | None = None) -> list[Panel]:
+    overview = pictures.map_panel(counts.thumbnails["map"], mapped.legend)
     if pairing is None:
         return [overview]
-    truth, found = counts.sketch("truth"), class_indices(counts.sketch("map at truth"), mapped.legend)
+    truth, found = counts.thumbnails["truth"], mapped.legend.indices(counts.thumbnails["map at truth"])
     truth = np.where((truth == EMPTY) | (found == EMPTY), EMPTY, pairing.of_truth[truth])
     wrong = np.where(truth == EMPTY, EMPTY, pairing.of_map[found] != truth)
     key = list(zip(pairing.legend.colours, pairing.legend.names, strict=True))

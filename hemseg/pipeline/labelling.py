@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from hemseg.assessment.correspondence import Correspondence, name_clusters
-from hemseg.assessment.counting import Counter, mapped_classes
-from hemseg.assessment.estimators.clusters import UNMATCHED, many_to_one
-from hemseg.assessment.matching import Lesson
+from hemseg.assessment.counting import MapCounter, mapped_areas
+from hemseg.assessment.estimators.clusters import many_to_one
+from hemseg.assessment.matching import Correspondence, name_clusters, overlap_table
 from hemseg.errors import HemsegError
 from hemseg.io.labels.maps import ClassMap, open_map
 from hemseg.io.labels.names import read_names
 from hemseg.io.labels.samples import open_samples
 from hemseg.io.write.outputs import check_formats, write_job
 from hemseg.io.write.targets import check_targets
-from hemseg.legend import MAX_CODE, Legend, listed
-from hemseg.report.tables import UNDEFINED, Table, table_text
+from hemseg.legend import MAX_CODE, NO_CLASS, Legend, listed
+from hemseg.report.tables import UNDEFINED, Table
+from hemseg.report.text import table_text
 from hemseg.tiling.grid import Window
 from hemseg.tiling.job import Job, Layer, Tile
 from hemseg.tiling.scene import Scene
@@ -42,12 +42,12 @@ def label_clusters(
     clusters = open_map(source)
     samples = open_samples(truth, clusters.grid, **options) if truth else None
     check_targets([output], [*clusters.sources, *(samples.sources if samples else filter(None, [names]))], overwrite)
-    counter = Counter(clusters.name, clusters.grid, samples)
+    counter = MapCounter(clusters.name, clusters.grid, samples)
     counts = counter.run(clusters)
-    legend = mapped_classes(clusters, counts["all"], counter.areas.known).legend
+    legend = mapped_areas(clusters, counts["all"]).legend
     support: dict[str, list[str]] = {}
     if samples:
-        table = Lesson.of(counts["labelled"], "truth", samples, legend).table
+        table = overlap_table(counts["labelled"], "truth", samples, legend)
         classes, matches = samples.legend, many_to_one(table)
         support["Labelled px"] = [f"{row.sum():,.0f}" for row in table]
         support["% in class"] = [f"{100 * row.max() / row.sum():.1f}" if row.any() else UNDEFINED for row in table]
@@ -65,7 +65,7 @@ def label_clusters(
 
 
 def _warn_of_gaps(clusters: Legend, named: Correspondence, matches: np.ndarray) -> None:
-    if spare := [clusters.names[index] for index in np.flatnonzero(matches == UNMATCHED)]:
+    if spare := [clusters.names[index] for index in np.flatnonzero(matches == NO_CLASS)]:
         log.warning("Nothing names %s; each stays a class of its own", listed(spare))
     if missed := [named.legend.names[index] for index in named.one_sided()[1]]:
         log.warning("No cluster is mostly %s; classify with more clusters to find it", listed(missed))

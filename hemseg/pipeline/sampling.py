@@ -9,13 +9,14 @@ import numpy as np
 from rasterio import transform, warp
 
 from hemseg.assessment.areas import PixelAreas
-from hemseg.assessment.counting import TILE, Counter, mapped_classes
+from hemseg.assessment.counting import TILE, MapCounter, mapped_areas
 from hemseg.assessment.estimators.allocation import allocate
 from hemseg.assessment.estimators.tally import Tally
 from hemseg.errors import HemsegError
 from hemseg.io.labels.maps import ClassMap, open_map
 from hemseg.io.write.targets import appearing_whole, check_targets
-from hemseg.report.tables import Table, table_text
+from hemseg.report.tables import Table
+from hemseg.report.text import table_text
 from hemseg.samples.base import ID_FIELD, STRATUM
 from hemseg.tiling.execution import map_tiles
 from hemseg.tiling.grid import Grid, Window
@@ -39,10 +40,10 @@ def draw_sample(
         raise HemsegError(f"{size:,} points were asked for, but the limit is {MAX_POINTS:,}")
     classes = open_map(source)
     check_targets([output], classes.sources, overwrite)
-    counter, tiles = Counter(classes.name, classes.grid), classes.grid.tiles(TILE)
+    counter, tiles = MapCounter(classes.name, classes.grid), classes.grid.tiles(TILE)
     counted = map_tiles(partial(counter.read_and_count, classes, None), tiles, "Counting")
     tallies = {tile: found["all"] for tile, (found, _) in zip(tiles, counted, strict=True)}
-    mapped = mapped_classes(classes, Tally.merged(list(tallies.values())), counter.areas.known)
+    mapped = mapped_areas(classes, Tally.merged(list(tallies.values())))
     quotas = allocate(size, mapped.areas, mapped.pixels, floor)
     if quotas.sum() < size:
         log.warning("%s has only %d pixels, so the sample holds them all", source.name, quotas.sum())
@@ -56,7 +57,7 @@ def draw_sample(
         (row["name"], str(row["code"]), f"{100 * row['mapped_share']:.1f}", f"{quota:,}")
         for row, quota in zip(mapped.rows(), quotas, strict=True)
     ]
-    return table_text(Table(f"{len(ids):,} points in {output}", ("Stratum", "Code", "Mapped %", "Points"), cells))
+    return table_text(Table(f"{len(ids):,} points in {output}", ("Stratum", "Code", "MappedAreas %", "Points"), cells))
 
 
 def _draw(
@@ -78,7 +79,7 @@ def _draw(
     found = np.hstack(
         list(map_tiles(partial(_locate, classes), [(tile, wanted[tile]) for tile in sorted(wanted)], "Drawing"))
     )
-    # The first arrivals of clocks that tick in proportion to area.
+    # Sorting by these keys draws pixels without replacement, in proportion to area.
     found = found[:, np.argsort(random.exponential(size=found.shape[1]) / areas.at(*found[1:]))]
     return np.hstack([found[:, found[0] == code][:, :quota] for code, quota in quotas])
 

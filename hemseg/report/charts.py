@@ -22,12 +22,13 @@ class Line:
 
     name: str
     colour: str
-    points: Sequence[tuple[float, float]]
+    x: Sequence[float]
+    y: Sequence[float]
     dashed: bool = False
 
     @property
     def dotted(self) -> bool:
-        return not self.dashed and len(self.points) <= _MOST_DOTS
+        return not self.dashed and len(self.x) <= _MOST_DOTS
 
 
 @dataclass(frozen=True)
@@ -61,10 +62,6 @@ def _ticks(steps: np.ndarray, form: str = "{:,g}") -> Ticks:
     return list(zip(_shares(steps, steps), map(form.format, steps), strict=True))
 
 
-def _points(x: Sequence[float], y: Sequence[float]) -> list[tuple[float, float]]:
-    return list(zip(x, y, strict=True))
-
-
 def spectra(legend: Legend, bands: Sequence[str], means: np.ndarray) -> Chart:
     """Each class's mean in each band."""
     steps, x = (
@@ -74,9 +71,7 @@ def spectra(legend: Legend, bands: Sequence[str], means: np.ndarray) -> Chart:
     labels = [name.removeprefix("band ") if len(name) <= 12 else "…" + name[-11:] for name in bands]
     every = math.ceil(len(bands) * (max(map(len, labels)) + 2) / _LABEL_ROOM)
     key = list(zip(legend.colours, legend.names, strict=True))
-    lines = [
-        Line(name, colour, _points(x, _shares(row, steps))) for (colour, name), row in zip(key, means, strict=True)
-    ]
+    lines = [Line(name, colour, x, _shares(row, steps)) for (colour, name), row in zip(key, means, strict=True)]
     x_ticks = list(zip(x, labels, strict=True))[::every]
     return Chart(
         "Class spectra", "The mean of each class in each band.", "Band", "Mean", x_ticks, _ticks(steps), lines, key
@@ -87,7 +82,7 @@ def convergence(changes: Sequence[float], converged: bool) -> Chart:
     """The change in the parameters at each iteration of EM, on a log scale."""
     logs = np.log10(np.clip(np.nan_to_num(changes, nan=1), 1e-12, 1e12))
     x_steps, y_steps = _round_steps(0, len(logs), 1), _round_steps(logs.min(), logs.max(), 1)
-    line = Line("change", _INK, _points(_shares(np.arange(1, len(logs) + 1), x_steps), _shares(logs, y_steps)))
+    line = Line("change", _INK, _shares(np.arange(1, len(logs) + 1), x_steps), _shares(logs, y_steps))
     y_ticks = [(share, f"{10.0**power:g}") for share, power in zip(_shares(y_steps, y_steps), y_steps, strict=True)]
     outcome = "converged after" if converged else "stopped, without converging, after"
     caption = f"EM {outcome} {len(logs)} iteration{'s' * (len(logs) > 1)}."
@@ -99,8 +94,8 @@ def reliability(calibration: Calibration) -> Chart:
     bins, total = calibration.bins, sum(each.pixels for each in calibration.bins)
     bars = [(each.low, each.high, each.pixels / total) for each in bins]
     lines = [
-        Line("perfect calibration", "#999999", [(0, 0), (1, 1)], dashed=True),
-        Line("accuracy", _INK, [(each.confidence, each.accuracy) for each in bins]),
+        Line("perfect calibration", "#999999", (0, 1), (0, 1), dashed=True),
+        Line("accuracy", _INK, [each.confidence for each in bins], [each.accuracy for each in bins]),
     ]
     ticks, x_label = _ticks(np.linspace(0, 100, 6)), "Probability of the likeliest class, %"
     caption = "Below the diagonal, the probabilities are too sure. Bars show the share of pixels."

@@ -5,28 +5,26 @@ from collections.abc import Mapping
 from functools import partial
 from itertools import cycle
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from hemseg.assessment.counting import Counter, Counts, mapped_classes
-from hemseg.assessment.estimators.clusters import UNMATCHED, many_to_one
+from hemseg.assessment.areas import MappedAreas
+from hemseg.assessment.counting import Counts, MapCounter, mapped_areas
+from hemseg.assessment.estimators.clusters import many_to_one
 from hemseg.assessment.estimators.designs import Regions
+from hemseg.assessment.thumbnails import EMPTY, ThumbnailGrid
 from hemseg.assessment.validation import Validation
 from hemseg.io.labels.maps import open_map
-from hemseg.legend import Legend, listed
+from hemseg.legend import NO_CLASS, Legend, listed
 from hemseg.report import charts, pictures
-from hemseg.report.findings import Mapped
-from hemseg.report.pictures import EMPTY, Lattice, Panel
+from hemseg.report.findings import cluster_rows, scored, unscored
+from hemseg.report.pictures import Panel
 from hemseg.report.report import Report
-from hemseg.report.scoring import cluster_rows, scored, unscored
 from hemseg.tiling.execution import map_tiles
 from hemseg.tiling.grid import Grid, Window
 from hemseg.tiling.job import Job, Tile, run_kernel
 from hemseg.tiling.scene import Scene
-
-if TYPE_CHECKING:
-    from hemseg.segmenter import Segmenter
 
 #: A scene with more pixels than this is pictured by one detail, so that the work is bounded.
 _MOST_PICTURED = 1500**2
@@ -34,13 +32,13 @@ _DETAIL = 768
 
 
 def classification_report(
-    map_path: Path, scene: Scene, segmenter: "Segmenter", validation: Validation | None, settings: Mapping[str, Any]
+    map_path: Path, scene: Scene, segmenter: Any, validation: Validation | None, settings: Mapping[str, Any]
 ) -> Report:
-    """The report on the map that `segmenter` made of `scene`. The pictures are made only if a page is asked for."""
+    """The report on the map that a fitted `Segmenter` made of `scene`. Pictures are drawn only for a page."""
     classes = open_map(map_path)
-    counter = Counter(classes.name, classes.grid)
+    counter = MapCounter(classes.name, classes.grid)
     counts = counter.run(classes)
-    mapped = mapped_classes(classes, counts["all"], counter.areas.known, len(segmenter.legend_))
+    mapped = mapped_areas(classes, counts["all"], len(segmenter.legend_))
     plots = [charts.spectra(segmenter.legend_, segmenter.bands_, segmenter.means_)]
     model = dict(segmenter.evidence_["chosen"])
     if segmenter.history_:
@@ -56,16 +54,16 @@ def classification_report(
     )
 
 
-def _validated(validation: Validation, mapped: Mapped) -> dict[str, Any]:
+def _validated(validation: Validation, mapped: MappedAreas) -> dict[str, Any]:
     classes, tally, fields = validation.legend, validation.tally, {}
     notes = [f"Too few regions to test: {listed(validation.untested)}."] if validation.untested else []
-    if validation.taught is None:
-        matches = pictures.class_indices(np.array(mapped.legend.codes), classes)
+    if validation.cluster_table is None:
+        matches = classes.indices(np.array(mapped.legend.codes))
     else:
-        matches = many_to_one(validation.taught)
+        matches = many_to_one(validation.cluster_table)
         fields = {"clusters": cluster_rows(mapped, classes, matches), "matching": "many-to-one"}
         notes.append("Clusters were matched to classes on the training regions alone.")
-    if (matches == UNMATCHED).any() or (tally["map"] == len(classes)).any():
+    if (matches == NO_CLASS).any() or (tally["map"] == len(classes)).any():
         classes = Legend(
             (*classes.codes, classes.codes[-1] + 1), (*classes.names, "unmatched"), (*classes.colours, "#dddddd")
         )
@@ -81,7 +79,7 @@ def _validated(validation: Validation, mapped: Mapped) -> dict[str, Any]:
 
 
 def _panels(job: Job, legend: Legend, counts: Counts, validation: Validation | None) -> list[Panel]:
-    grid, codes, step = job.scene.grid, counts.sketch("map"), counts.lattice.step
+    grid, codes, step = job.scene.grid, counts.thumbnails["map"], counts.thumbnail_grid.step
     whole = grid.height * grid.width <= _MOST_PICTURED
     window = grid.whole if whole else _busiest_window(codes, legend, step, grid)
     bands = _display_bands(job.scene.bands)
@@ -114,7 +112,7 @@ def _split_panel(validation: Validation, under: np.ndarray) -> Panel:
 
 def _busiest_window(codes: np.ndarray, legend: Legend, step: int, grid: Grid) -> Window:
     """The tile in which the map has the most borders between classes."""
-    indices = pictures.class_indices(codes, legend)
+    indices = legend.indices(codes)
     borders = (indices[:, 1:] != indices[:, :-1]) & (indices[:, 1:] != EMPTY)
     return max(
         grid.tiles(_DETAIL), key=lambda tile: np.count_nonzero(borders[Window(*(edge // step for edge in tile)).slices])
@@ -133,7 +131,7 @@ def _display_bands(names: tuple[str, ...]) -> list[int]:
 
 def _picture_layers(job: Job, window: Window, bands: list[int]) -> Tile:
     """The job's layers and the "scene" in three bands over `window`, thinned to the size of a picture."""
-    lattice = Lattice.over(Grid(*window.shape))
+    thumbnail_grid = ThumbnailGrid.over(Grid(*window.shape))
     tiles = [tile.overlap(window) for tile in job.scene.grid.tiles(job.tile, touching=window)]
     layers: Tile = {}
     for tile, parts in zip(tiles, map_tiles(partial(_picture_tile, job, bands), tiles, "Drawing"), strict=True):
@@ -141,7 +139,7 @@ def _picture_layers(job: Job, window: Window, bands: list[int]) -> Tile:
             if name not in layers:
                 layers[name] = np.empty((*part.shape[:-2], *window.shape), part.dtype)
             layers[name][(..., *tile.within(window))] = part
-    return {name: layer[..., :: lattice.step, :: lattice.step] for name, layer in layers.items()}
+    return {name: layer[..., :: thumbnail_grid.step, :: thumbnail_grid.step] for name, layer in layers.items()}
 
 
 def _picture_tile(job: Job, bands: list[int], window: Window) -> Tile:

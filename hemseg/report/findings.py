@@ -6,44 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from hemseg.assessment.estimators.accuracy import CLASS_FIGURES, MAP_FIGURES, Accuracy
+from hemseg.assessment.areas import MappedAreas
+from hemseg.assessment.estimators.accuracy import CLASS_FIGURES, MAP_FIGURES, Accuracy, estimate_accuracy
 from hemseg.assessment.estimators.calibration import Calibration
+from hemseg.assessment.estimators.clusters import adjusted_mutual_information, adjusted_rand_index
+from hemseg.assessment.estimators.designs import Design, Regions, Stratified
 from hemseg.assessment.estimators.estimates import Estimate
-from hemseg.legend import Legend
+from hemseg.legend import NO_CLASS, Legend
 
 AXES = "rows are map classes, columns are reference classes"
-NO_REFERENCE = "no reference was given"
-_UNSCORED = Estimate.undefined(NO_REFERENCE)
+_NO_REFERENCE = "no reference was given"
+_UNSCORED = Estimate.undefined(_NO_REFERENCE)
 _NO_PER_PIXEL = Estimate.undefined("no per-pixel classification was scored")
-
-
-@dataclass(frozen=True)
-class Mapped:
-    """What a map holds, by class index. `areas` are in hectares if `in_hectares`, else in pixels."""
-
-    legend: Legend
-    pixels: np.ndarray
-    areas: np.ndarray
-    in_hectares: bool
-
-    def regrouped(self, legend: Legend, indices: np.ndarray) -> "Mapped":
-        """With each class moved to its index in another legend."""
-        pixels, areas = (np.bincount(indices, each, len(legend)) for each in (self.pixels, self.areas))
-        return Mapped(legend, pixels, areas, self.in_hectares)
-
-    def rows(self) -> list[dict[str, Any]]:
-        legend = self.legend
-        return [
-            {
-                "code": legend.codes[index],
-                "name": legend.names[index],
-                "colour": legend.colours[index],
-                "mapped_pixels": int(self.pixels[index]),
-                "mapped_share": float(self.areas[index] / self.areas.sum()),
-                "mapped_area_ha": float(self.areas[index]) if self.in_hectares else None,
-            }
-            for index in range(len(legend))
-        ]
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -51,7 +25,7 @@ class Findings(Accuracy):
     """`Accuracy`, with what was scored and how. Tuples and tables follow the order of `legend`."""
 
     name: str
-    mapped: Mapped
+    mapped: MappedAreas
     #: "regions", "stratified" or "census"; None if nothing was scored.
     design: str | None = None
     #: The reference and the split, in words.
@@ -63,7 +37,7 @@ class Findings(Accuracy):
     left_out: Mapping[str, int] = field(default_factory=dict)
     #: "name", "code", "many-to-one" or "one-to-one".
     matching: str | None = None
-    #: For a map of clusters: a row of `Mapped.rows` for each, with the name of its "class", or None.
+    #: For a map of clusters: a row of `MappedAreas.rows` for each, with the name of its "class", or None.
     clusters: tuple[dict[str, Any], ...] = ()
     adjusted_mutual_information: Estimate = _UNSCORED
     adjusted_rand_index: Estimate = _UNSCORED
@@ -149,3 +123,37 @@ def _plain(value: Any) -> Any:
     if isinstance(value, float) and not np.isfinite(value):
         return None
     return value if value is None or isinstance(value, str | int | float) else str(value)
+
+
+def unscored(mapped: MappedAreas) -> dict[str, Any]:
+    """The fields of `Findings` for a map without a reference."""
+    return vars(Accuracy.undefined(len(mapped.legend), _NO_REFERENCE)) | {"mapped": mapped}
+
+
+def scored(design: Design, mapped: MappedAreas, left_out: Mapping[str, int], notes: list[str]) -> dict[str, Any]:
+    """The fields of `Findings` for a design whose tally also has the key "found": the map's class before matching."""
+    tally, left_out = design.tally, {cause: pixels for cause, pixels in left_out.items() if pixels}
+    if isinstance(design, Stratified):
+        information = rand = Estimate.undefined("it takes no weights for strata")
+    else:
+        table = tally.table("found", "truth", (int(tally["found"].max()) + 1, len(mapped.legend)))
+        information, rand = adjusted_mutual_information(table), adjusted_rand_index(table)
+    notes = [*notes, *(f"Not scored: {pixels:,} reference px {cause}." for cause, pixels in left_out.items())]
+    regions = design.count if isinstance(design, Regions) else None
+    if regions:
+        notes.append("Drawn regions are no probability sample: these figures hold for ground like theirs.")
+    return vars(estimate_accuracy(design, len(mapped.legend))) | {
+        "mapped": mapped,
+        "design": design.name,
+        "scored_regions": regions,
+        "assessed_area": design.area,
+        "left_out": left_out,
+        "adjusted_mutual_information": information,
+        "adjusted_rand_index": rand,
+        "notes": tuple(notes),
+    }
+
+
+def cluster_rows(clusters: MappedAreas, classes: Legend, matches: np.ndarray) -> tuple[dict[str, Any], ...]:
+    names = (None if match == NO_CLASS else classes.names[match] for match in matches)
+    return tuple(row | {"class": name} for row, name in zip(clusters.rows(), names, strict=True))

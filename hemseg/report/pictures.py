@@ -1,4 +1,4 @@
-"""Small pictures of large grids."""
+"""The pictures of a report, painted from thumbnails."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,52 +6,12 @@ from functools import reduce
 
 import numpy as np
 
+from hemseg.assessment.thumbnails import EMPTY
 from hemseg.legend import Legend
-from hemseg.tiling.grid import Grid, Window
+from hemseg.tiling.grid import Window
 
-EMPTY = -1
-SIDE = 768
 _RIGHT, _WRONG = "#4477aa", "#e8452c"
 _ENTROPY_RAMP = ("#fffdf5", "#fdc871", "#e3583a", "#7b1d6b", "#120a32")
-
-#: Flat indices into a sketch, and their values.
-Marks = tuple[np.ndarray, np.ndarray]
-
-
-@dataclass(frozen=True)
-class Lattice:
-    """The cells of a grid's sketch, each `step` pixels a side."""
-
-    step: int
-    height: int
-    width: int
-
-    @classmethod
-    def over(cls, grid: Grid, side: int = SIDE) -> "Lattice":
-        step = max(1, round(max(grid.shape) / side))
-        return cls(step, -(-grid.height // step), -(-grid.width // step))
-
-    def blank(self) -> np.ndarray:
-        return np.full((self.height, self.width), EMPTY, np.int32)
-
-    def slices(self, window: Window) -> tuple[slice, slice]:
-        """Where the first pixel of each cell lies in an array that covers `window`."""
-        return slice(-window.top % self.step, None, self.step), slice(-window.left % self.step, None, self.step)
-
-    def sample(self, window: Window, values: np.ndarray) -> Marks:
-        """The first pixel of each cell, from `values` that cover `window`."""
-        rows, columns = (np.arange(-(-start // self.step), -(-end // self.step)) for start, end in window.ranges)
-        return (rows[:, None] * self.width + columns).ravel(), values[self.slices(window)].flatten()
-
-    def pick(self, window: Window, present: np.ndarray) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray]]:
-        """Cells, and a pixel that is `present` in each. Where few are present, none is skipped."""
-        if np.count_nonzero(present) * self.step**2 <= present.size:
-            rows, columns = np.divmod(np.flatnonzero(present), present.shape[1])
-        else:
-            down, across = self.slices(window)
-            rows, columns = np.nonzero(present[down, across])
-            rows, columns = rows * self.step + down.start, columns * self.step + across.start
-        return (rows + window.top) // self.step * self.width + (columns + window.left) // self.step, (rows, columns)
 
 
 @dataclass(frozen=True)
@@ -76,15 +36,9 @@ def paint(indices: np.ndarray, colours: Sequence[str]) -> np.ndarray:
     return np.vstack([_rgba(colours), np.zeros(4, np.uint8)])[indices]
 
 
-def class_indices(codes: np.ndarray, legend: Legend) -> np.ndarray:
-    """Each code's index in the legend, or `EMPTY`."""
-    indices = np.searchsorted(legend.codes, codes).clip(max=len(legend) - 1)
-    return np.where(np.take(legend.codes, indices) == codes, indices, EMPTY)
-
-
 def map_panel(codes: np.ndarray, legend: Legend, caption: str = "", outline: Window | None = None) -> Panel:
     key = list(zip(legend.colours, legend.names, strict=True))
-    return Panel("Map", caption, paint(class_indices(codes, legend), legend.colours), key, outline=outline)
+    return Panel("Map", caption, paint(legend.indices(codes), legend.colours), key, outline=outline)
 
 
 def marks_panel(

@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING, Any
 
 from affine import Affine
 
-from hemseg.assessment.counting import Counter, mapped_classes
-from hemseg.assessment.results import count_lazily, is_lazy, split_result
+from hemseg.assessment.counting import MapCounter, mapped_areas
+from hemseg.assessment.lazy import count_once, split_result
 from hemseg.io.labels.maps import open_map
-from hemseg.report.pictures import class_indices, paint
+from hemseg.report.pictures import paint
 from hemseg.tiling.grid import Grid
 
 if TYPE_CHECKING:
@@ -17,17 +17,29 @@ _LEGEND_ROWS = 20
 
 
 def plot(map_or_result: Any, ax: "Axes | None" = None) -> "Axes":
-    """Draw a map file, an array of codes or a `segment` result, in its own coordinates. Large maps are thinned."""
+    """Draw a class map in its own coordinates, with its legend. A large map is thinned.
+
+    Parameters
+    ----------
+    map_or_result : a map file, an array of class codes, or the result of `Segmenter.segment`.
+    ax : the matplotlib axes to draw on. By default, those of a new figure.
+
+    Examples
+    --------
+    >>> hemseg.plot("map.tif").figure.savefig("map.png")
+    """
     from matplotlib import pyplot
     from matplotlib.patches import Patch
 
     labels, _ = split_result(map_or_result)
     classes = open_map(labels)
-    counter = Counter(classes.name, classes.grid)
-    counts = count_lazily(counter, labels, None) if is_lazy(labels) else counter.run(classes)
-    legend = mapped_classes(classes, counts["all"], counter.areas.known).legend
+    counter = MapCounter(classes.name, classes.grid)
+    counts = count_once(counter, labels, classes)
+    legend = mapped_areas(classes, counts["all"]).legend
     ax = ax or pyplot.subplots(layout="compressed")[1]
-    _show(ax, paint(class_indices(counts.sketch("map"), legend), legend.colours), classes.grid, counter.lattice.step)
+    _show(
+        ax, paint(legend.indices(counts.thumbnails["map"]), legend.colours), classes.grid, counter.thumbnail_grid.step
+    )
     patches = [Patch(facecolor=colour, edgecolor="#00000040") for colour in legend.colours]
     columns = -(-len(legend) // _LEGEND_ROWS)
     key = ax.legend(

@@ -1,4 +1,4 @@
-"""The report that users hold: its figures, and the ways to show and save them."""
+"""Show and save a report."""
 
 import json
 import platform
@@ -16,7 +16,7 @@ from hemseg.io.write.targets import appearing_whole
 from hemseg.report.charts import Chart
 from hemseg.report.findings import Findings
 from hemseg.report.pictures import Panel
-from hemseg.report.tables import as_csv, as_text
+from hemseg.report.text import as_csv, as_text
 
 FORMATS = {".html": "html", ".htm": "html", ".json": "json", ".csv": "csv"}
 _LIBRARIES = ("numpy", "scipy", "numba", "scikit-learn", "dask", "rasterio")
@@ -40,6 +40,13 @@ class Report(Findings):
 
     Figures such as `overall_accuracy` have `.estimate`, `.se`, `.low` and `.high`. Those by class, such as
     `users_accuracy`, are tuples in the order of `legend`.
+
+    Examples
+    --------
+    >>> report = hemseg.assess("map.tif", "truth.tif")
+    >>> report.legend.names[0], report.users_accuracy[0].estimate > 0.5
+    ('water', True)
+    >>> report.save("figures.json")
     """
 
     #: Called only for a page, since pictures take work.
@@ -48,7 +55,10 @@ class Report(Findings):
     versions: dict[str, str] = field(default_factory=_versions)
 
     def save(self, path: str | Path, kind: str | None = None) -> None:
-        """Write "html", "json" or "csv", by default as the name's suffix says."""
+        """Write the report to `path`, replacing any file there.
+
+        `kind` is "html", "json" or "csv"; by default, the suffix.
+        """
         path = Path(path)
         if kind is None:
             check_report_names([path])

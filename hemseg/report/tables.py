@@ -1,21 +1,14 @@
-"""The findings as tables of text, which the terminal and the page both show, and as CSV."""
+"""The findings as tables and sentences, which the terminal and the page both show."""
 
-import csv
-import io
 import math
-import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
-
-from rich.cells import cell_len
 
 from hemseg.assessment.estimators.estimates import Estimate
 from hemseg.report.findings import AXES, Findings
 
 UNDEFINED = "n/a"
-_WIDEST_CONFUSION = 16
-_LINE_WIDTH = 100
 LABELS = {
     "overall_accuracy": "Overall accuracy",
     "kappa": "Kappa",
@@ -121,16 +114,16 @@ def cluster_table(findings: Findings) -> Table:
 
 
 def _mapped_columns(rows: Sequence[dict[str, Any]]) -> tuple[dict[str, list[str]], int]:
-    """Columns for rows of `Mapped.rows`, and the decimals that suit their areas."""
+    """Columns for rows of `MappedAreas.rows`, and the decimals that suit their areas."""
     columns = {
         "Code": [str(row["code"]) for row in rows],
-        "Mapped px": [f"{row['mapped_pixels']:,}" for row in rows],
-        "Mapped %": [f"{100 * row['mapped_share']:.1f}" for row in rows],
+        "MappedAreas px": [f"{row['mapped_pixels']:,}" for row in rows],
+        "MappedAreas %": [f"{100 * row['mapped_share']:.1f}" for row in rows],
     }
     total = sum(row["mapped_area_ha"] or 0 for row in rows)
     digits = max(0, 4 - math.floor(math.log10(total))) if total else 0
     if total:
-        columns["Mapped ha"] = [f"{row['mapped_area_ha']:,.{digits}f}" for row in rows]
+        columns["MappedAreas ha"] = [f"{row['mapped_area_ha']:,.{digits}f}" for row in rows]
     return columns, digits
 
 
@@ -156,80 +149,3 @@ def undefined_figures(findings: Findings) -> list[str]:
             if figure.estimate is None:
                 names.setdefault(figure.reason, {})[row["name"]] = None
     return [f"{UNDEFINED} for {', '.join(classes)}: {reason}." for reason, classes in names.items()]
-
-
-def as_text(findings: Findings) -> str:
-    """The report for a terminal."""
-    tables = [area_table(findings)]
-    if findings.clusters:
-        tables.append(cluster_table(findings))
-    if findings.design:
-        tables = [summary_table(findings), accuracy_table(findings), *tables]
-        if len(findings.legend) <= _WIDEST_CONFUSION:
-            tables.append(confusion_table(findings))
-    heading, notes = (findings.name, introduction(findings)), (*findings.notes, *undefined_figures(findings))
-    return "\n\n".join([_paragraphs(heading), *map(table_text, tables), _paragraphs(notes)]).rstrip()
-
-
-def _paragraphs(texts: Sequence[str]) -> str:
-    return "\n".join(textwrap.fill(_printable(text), _LINE_WIDTH, break_on_hyphens=False) for text in texts)
-
-
-def _printable(text: str) -> str:
-    return "".join(character if character.isprintable() else " " for character in text)
-
-
-def table_text(table: Table) -> str:
-    first, *others = zip(table.header, *table.rows, strict=True)
-    columns = [_padded([_printable(name) for name in first], left=True), *map(_aligned, others)]
-    header, *rows = ("  ".join(cells).rstrip() for cells in zip(*columns, strict=True))
-    return "\n".join(map(_printable, [table.title, header, "-" * max(map(cell_len, (header, *rows))), *rows]))
-
-
-def _aligned(column: Sequence[str]) -> list[str]:
-    """Values under each other, and their intervals after them."""
-    parts = [cell.partition(" (") for cell in column[1:]]
-    values, intervals = _padded([part[0] for part in parts]), _padded([part[1] + part[2] for part in parts], left=True)
-    cells = list(map(str.__add__, values, intervals))
-    return _padded([column[0].center(len(cells[0])) if intervals[0] else column[0], *cells])
-
-
-def _padded(cells: Sequence[str], left: bool = False) -> list[str]:
-    width = max(map(cell_len, cells))
-    gaps = (" " * (width - cell_len(cell)) for cell in cells)
-    return [cell + gap if left else gap + cell for cell, gap in zip(cells, gaps, strict=True)]
-
-
-def as_csv(findings: Findings) -> str:
-    """One row for each figure."""
-    text = io.StringIO()
-    header = ("figure", "code", "class", "reference_class", "estimate", "se", "low", "high", "note")
-    writer = csv.DictWriter(text, header, lineterminator="\n")
-    writer.writeheader()
-    writer.writerows({key: spreadsheet_text(cell) for key, cell in row.items()} for row in _csv_rows(findings))
-    return text.getvalue()
-
-
-def spreadsheet_text(cell: Any) -> Any:
-    """An apostrophe keeps a spreadsheet from running text as a formula."""
-    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
-
-
-def _csv_rows(findings: Findings) -> Iterator[dict[str, Any]]:
-    for name, figure in findings.figures.items():
-        yield {"figure": name, **_cells(figure)}
-    for row in findings.classes:
-        identity = {"code": row.pop("code"), "class": row.pop("name")}
-        yield from ({"figure": name, **identity, **_cells(row[name])} for name in row if name != "colour")
-    names = findings.legend.names
-    for code, name, counts in zip(findings.legend.codes, names, findings.confusion.tolist(), strict=False):
-        for column, count in zip(names, counts, strict=True):
-            cells = {"code": code, "class": name, "reference_class": column, "estimate": count}
-            yield {"figure": "confusion", **cells, "note": "class is the map's"}
-    yield from ({"figure": "note", "note": note} for note in (introduction(findings), *findings.notes))
-
-
-def _cells(figure: Estimate | float | None) -> dict[str, Any]:
-    if not isinstance(figure, Estimate):
-        return {"estimate": figure}
-    return {"estimate": figure.estimate, "se": figure.se, "low": figure.low, "high": figure.high, "note": figure.reason}

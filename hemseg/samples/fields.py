@@ -29,7 +29,7 @@ _FEW = 20
 
 @dataclass(frozen=True)
 class Classes:
-    """What one field says: a class index for each feature, `UNLABELLED` where it is empty."""
+    """The classes in one field: a class index for each feature, `UNLABELLED` where it is empty."""
 
     field: str
     legend: Legend
@@ -96,7 +96,7 @@ class _Field:
 
     @property
     def headed_as_classes(self) -> bool:
-        """Such a field is never passed over, or an unfilled one would hand its place to any other."""
+        """Such a field always counts, even if empty, so that no other field is taken for the classes in its place."""
         return bool(_CLASS_HEADING.fullmatch(name_key(self.name)))
 
     def plausible(self) -> bool:
@@ -165,8 +165,8 @@ def _codes_with_names(fields: list[_Field]) -> Classes | None:
     labelled = codes.indices != UNLABELLED
     pairs = np.unique([codes.indices[labelled], text.indices[labelled]], axis=1)
     same_rows = np.array_equal(labelled, text.indices != UNLABELLED)
-    telling = codes.repeats or codes.headed_as_classes  # any two fields without repeats agree
-    if not (same_rows and telling and pairs.shape[1] == len(codes.labels) == len(text.labels)):
+    no_coincidence = codes.repeats or codes.headed_as_classes  # any two fields without repeats agree
+    if not (same_rows and no_coincidence and pairs.shape[1] == len(codes.labels) == len(text.labels)):
         return None
     spellings = text.spellings()
     names = {int(codes.labels[code]): spellings[label] for code, label in pairs.T}

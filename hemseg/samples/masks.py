@@ -77,7 +77,9 @@ class BlockSamples(Samples):
 def mask_samples(mask: Mask, declared: Legend | None, find_crowds: bool) -> Samples:
     """Scan a mask once. Its classes are the codes found, with the names and colours that its file declares."""
     tallies, pieces = _scan(mask)
-    legend = _legend(mask, set().union(*tallies.values()), declared)
+    if not (codes := set().union(*tallies.values())):
+        raise SamplesElsewhereError(f"{mask.name} labels no pixel of the scene; give each sample pixel a class code")
+    legend = declared.with_codes(codes) if declared else Legend.of(codes)
     counts = {cell: np.array([tallies[cell].get(code, 0) for code in legend.codes]) for cell in sorted(tallies)}
     area = sum(prod(cell.overlap(mask.footprint).shape) for cell in counts)
     dense = sum(count.sum() for count in counts.values()) > DENSE_SHARE * area
@@ -139,12 +141,3 @@ def _tally(runs: Runs, name: str) -> dict[int, int]:
 def _placed(runs: Runs, cell: Window, grid: Grid) -> Runs:
     rows, columns = np.divmod(runs.starts, cell.shape[1])
     return Runs((rows + cell.top) * stride(grid) + columns + cell.left, runs.lengths.astype(np.int16), runs.values)
-
-
-def _legend(mask: Mask, codes: set[int], declared: Legend | None) -> Legend:
-    if not codes:
-        raise SamplesElsewhereError(
-            f"{mask.name} labels no pixel of the scene: it is {mask.blank} (unlabelled) throughout; "
-            "give a mask with a class code on each sample pixel"
-        )
-    return declared.with_codes(codes) if declared else Legend.of(codes)

@@ -20,14 +20,14 @@ from hemseg.tiling.resampling import Resampler
 
 log = logging.getLogger(__name__)
 
-Bounds = tuple[float, float, float, float]
+Extent = tuple[float, float, float, float]
 
 
-def bounds_of(xs: np.ndarray, ys: np.ndarray) -> Bounds:
+def bounds_of(xs: np.ndarray, ys: np.ndarray) -> Extent:
     return float(xs.min()), float(ys.min()), float(xs.max()), float(ys.max())
 
 
-def misplaced(name: str, bounds: Bounds, crs: CRS | None, grid: Grid) -> HemsegError:
+def misplaced(name: str, bounds: Extent, crs: CRS | None, grid: Grid) -> HemsegError:
     """The error for samples that cannot be laid on the scene. It shows both extents."""
     if crs and not grid.crs:
         problem, remedy = "has a CRS, but the scene has none", "georeference the scene, or use a mask on its grid"
@@ -43,7 +43,7 @@ def misplaced(name: str, bounds: Bounds, crs: CRS | None, grid: Grid) -> HemsegE
     return kind("\n".join([*lines, f"  scene:   {_extent(_world_bounds(grid), grid.crs)}"]))
 
 
-def crs_to_assume(name: str, bounds: Bounds, crs: CRS | None, grid: Grid) -> CRS | None:
+def crs_to_assume(name: str, bounds: Extent, crs: CRS | None, grid: Grid) -> CRS | None:
     """The samples' CRS. Without one they are taken to be in the scene's, if they then overlap the scene."""
     if bool(crs) == bool(grid.crs):
         return crs or None
@@ -141,13 +141,13 @@ def coincide(source: Grid, grid: Grid) -> bool:
     return source.transform.is_identity or grid.transform.is_identity or Resampler(source, grid).shift == (0, 0)
 
 
-def _world_bounds(grid: Grid) -> Bounds:
+def _world_bounds(grid: Grid) -> Extent:
     if grid.gcps:
         return bounds_of(*np.array([(point.x, point.y) for point in grid.gcps]).T)
     return bounds_of(*np.transpose([grid.transform * corner for corner in product((0, grid.width), (0, grid.height))]))
 
 
-def _extent(bounds: Bounds, crs: CRS | None) -> str:
+def _extent(bounds: Extent, crs: CRS | None) -> str:
     label = "no CRS" if not crs else ":".join(crs.to_authority() or ("a custom CRS",))
     left, bottom, right, top = (f"{value:.9g}" for value in bounds)
     return f"x {left} to {right}, y {bottom} to {top} ({label})"

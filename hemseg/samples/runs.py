@@ -1,4 +1,4 @@
-"""Sparse labels as runs of pixels along rows: memory follows the outlines, and sorted runs index themselves."""
+"""Sparse labels as runs of pixels along rows, which take memory in proportion to the length of their outlines."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -29,7 +29,7 @@ def shape_samples(layer: VectorLayer, grid: Grid, field: str | None, group: str 
     shapes, rows = _single_parts(layer, classes.indices != UNLABELLED)
     kind: Kind = "points" if (shapely.get_type_id(shapes) == GeometryType.POINT).all() else "polygons"
     runs = _place(layer, shapes, grid, kind)
-    agreed, merged = _settle(runs, classes.indices[rows], layer.name, classes.legend)
+    agreed, merged = _resolve_overlaps(runs, classes.indices[rows], layer.name, classes.legend)
     patch_of = numbered_by_first_pixel(merged[agreed.values], len(shapes))[merged]
     by_class = agreed._replace(values=classes.indices[rows][agreed.values])
     samples = RunSamples(layer.name, kind, grid, classes.legend, by_class, patch_of[agreed.values])
@@ -63,7 +63,7 @@ def _place(layer: VectorLayer, shapes: np.ndarray, grid: Grid, kind: Kind) -> Ru
     lost = np.bincount(owners, ~np.isfinite(pixels).all(axis=1)) > 0
     shapes = shapes.copy()
     shapes[lost] = None
-    runs = _cover(shapely.set_coordinates(shapes, pixels[~lost[owners]]), grid)
+    runs = _rasterise(shapely.set_coordinates(shapes, pixels[~lost[owners]]), grid)
     if not len(runs.starts):
         raise misplaced(layer.name, bounds, declared, grid)
     if outside := len(shapes) - np.count_nonzero(np.bincount(runs.values)):
@@ -91,7 +91,7 @@ def _single_parts(layer: VectorLayer, wanted: np.ndarray) -> tuple[np.ndarray, n
     return shapes[present], rows[present]
 
 
-def _cover(shapes: np.ndarray, grid: Grid) -> Runs:
+def _rasterise(shapes: np.ndarray, grid: Grid) -> Runs:
     """The pixels of shapes given in pixel coordinates, as runs whose values index `shapes`."""
     left, top, right, bottom = shapely.bounds(shapes).T
     near = (right >= 0) & (left < grid.width) & (bottom >= 0) & (top < grid.height)
@@ -141,7 +141,7 @@ def _cut_at_cells(runs: Runs, grid: Grid) -> Runs:
     return Runs(runs.starts[cut] + first - left[cut], (end - first).astype(np.int16), runs.values[cut])
 
 
-def _settle(runs: Runs, classes: np.ndarray, name: str, legend: Legend) -> tuple[Runs, np.ndarray]:
+def _resolve_overlaps(runs: Runs, classes: np.ndarray, name: str, legend: Legend) -> tuple[Runs, np.ndarray]:
     """The runs in order, less the pixels that classes dispute, and a patch number for each shape.
 
     Shapes of one class that share a pixel are one patch, since neither could test the other.
@@ -169,9 +169,9 @@ def _cut_at_overlaps(runs: Runs) -> Runs:
     """Cut sorted runs so that any two are apart or cover the same pixels. They stay sorted."""
     overlaps = runs.starts[1:] < np.maximum.accumulate(runs.stops)[:-1]
     involved = np.append(overlaps, False) | np.append(False, overlaps)
-    tangled = runs.select(involved)
-    ends = np.union1d(tangled.starts, tangled.stops)
-    cut, stretches = spans(ends.searchsorted(tangled.starts), ends.searchsorted(tangled.stops))
-    pieces = Runs(ends[stretches], np.diff(ends).astype(np.int16)[stretches], tangled.values[cut])
+    overlapping = runs.select(involved)
+    ends = np.union1d(overlapping.starts, overlapping.stops)
+    cut, stretches = spans(ends.searchsorted(overlapping.starts), ends.searchsorted(overlapping.stops))
+    pieces = Runs(ends[stretches], np.diff(ends).astype(np.int16)[stretches], overlapping.values[cut])
     runs = Runs.joined([runs.select(~involved), pieces])
     return runs.select(runs.starts.argsort(kind="stable"))

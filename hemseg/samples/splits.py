@@ -10,7 +10,7 @@ from hemseg.errors import HemsegError
 from hemseg.samples.base import UNLABELLED, Samples
 from hemseg.samples.folds import deal_folds
 from hemseg.samples.runs import encode
-from hemseg.samples.views import Apart, ChosenRegions, Part
+from hemseg.samples.views import Buffered, ChosenRegions, Part
 from hemseg.tiling.execution import map_threads
 from hemseg.tiling.grid import Window
 
@@ -55,7 +55,7 @@ def holdout(samples: Samples, share: float, seed: int) -> Split:
     """
     if not 0 < share < 1:
         raise HemsegError(f"the share to hold out is {share:g}, but must lie between 0 and 1, such as 0.3")
-    regions = _Regions(samples)
+    regions = _RegionTable(samples)
     order = np.lexsort((np.random.default_rng(seed).permutation(len(regions.strata)), regions.strata))
     sizes = np.bincount(regions.strata)
     ranks, peers = order.argsort() - (sizes.cumsum() - sizes)[regions.strata], sizes[regions.strata]
@@ -79,7 +79,7 @@ def cross_validation(samples: Samples, folds: int, seed: int) -> list[Split]:
     """
     if folds < 2:
         raise HemsegError(f"cross-validation needs at least 2 folds, not {folds}")
-    regions = _Regions(samples)
+    regions = _RegionTable(samples)
     testable = (np.bincount(regions.strata)[regions.strata] > 1) | samples.grouped
     fold_of = np.full(len(testable), _NEVER_TESTED)
     fold_of[testable] = deal_folds(regions.strata[testable], folds, seed)
@@ -90,10 +90,10 @@ def without(test: Samples, train: Samples) -> Part:
     """`test` less the pixels that `train` labels. The result's `left_out` counts them."""
     if test.grid != train.grid:
         raise HemsegError(f"{test.name} and {train.name} are on different grids; open both like the same scene")
-    return Apart(test, train, buffer=0)
+    return Buffered(test, train, buffer=0)
 
 
-class _Regions:
+class _RegionTable:
     """The regions of some samples, by ascending id, and the groups in which they are held out.
 
     `strata` gives each group a class, so that folds can be balanced. A group of several classes takes its rarest.
@@ -133,7 +133,7 @@ class _Regions:
         samples = self.samples
         train = ChosenRegions(samples, f"{samples.name} (training part)", self.ids[~tested])
         test = ChosenRegions(samples, f"{samples.name} (test part)", self.ids[tested])
-        return train, Apart(test, train, BUFFER, by_class=not samples.block)
+        return train, Buffered(test, train, BUFFER, by_class=not samples.block)
 
 
 def _regions_in(samples: Samples, cell: Window) -> np.ndarray:

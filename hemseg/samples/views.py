@@ -75,7 +75,7 @@ class ChosenRegions(Part):
         return self._others.take(self.whole.regions(window) + 1, mode="clip")
 
 
-class Apart(Part):
+class Buffered(Part):
     """The pixels over `buffer` rows or columns from every pixel that `other` labels; with `by_class`, as their own."""
 
     def __init__(self, whole: Samples, other: Samples, buffer: int, by_class: bool = False) -> None:

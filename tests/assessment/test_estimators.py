@@ -167,8 +167,8 @@ def test_cluster_indices_hold_at_the_size_of_a_country():
 
 def test_matching():
     table = np.array([[90, 1], [80, 9], [0, 0]])
-    assert clusters.many_to_one(table).tolist() == [0, 0, clusters.UNMATCHED]
-    assert clusters.one_to_one(table).tolist() == [0, 1, clusters.UNMATCHED]
+    assert clusters.many_to_one(table).tolist() == [0, 0, clusters.NO_CLASS]
+    assert clusters.one_to_one(table).tolist() == [0, 1, clusters.NO_CLASS]
 
 
 def test_calibration_follows_its_definition():

@@ -3,26 +3,26 @@
 import numpy as np
 
 from hemseg.assessment.estimators.estimates import Estimate
+from hemseg.legend import NO_CLASS
 
-UNMATCHED = -1
 #: Past this expected count, the first term of a series gives a cell's expected information.
 _SERIES_FROM = 1000
 _TRIVIAL = "there is only one group, or each pixel is its own"
 
 
 def many_to_one(table: np.ndarray) -> np.ndarray:
-    """Each cluster's commonest class, or `UNMATCHED` if it holds no labelled pixel."""
-    return np.where(table.any(1), table.argmax(1), UNMATCHED)
+    """Each cluster's commonest class, or `NO_CLASS` if it holds no labelled pixel."""
+    return np.where(table.any(1), table.argmax(1), NO_CLASS)
 
 
 def one_to_one(table: np.ndarray) -> np.ndarray:
-    """Each cluster's class under the pairing that agrees most. Spare clusters are `UNMATCHED`."""
+    """Each cluster's class under the pairing that agrees most. Spare clusters are `NO_CLASS`."""
     from scipy.optimize import linear_sum_assignment
 
     clusters, classes = linear_sum_assignment(table, maximize=True)
-    matches = np.full(len(table), UNMATCHED)
+    matches = np.full(len(table), NO_CLASS)
     matches[clusters] = classes
-    return np.where(table.any(1), matches, UNMATCHED)
+    return np.where(table.any(1), matches, NO_CLASS)
 
 
 def adjusted_rand_index(table: np.ndarray) -> Estimate:

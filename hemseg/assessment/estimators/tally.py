@@ -8,7 +8,6 @@ import numpy as np
 Columns = Mapping[str, np.ndarray]
 
 _WIDEST_PLAIN_KEY = 4096
-_MOST_HELD = 32
 
 
 @dataclass(frozen=True)
@@ -69,28 +68,6 @@ class Tally:
     def table(self, rows: str, columns: str, shape: tuple[int, int], of: str = "pixels") -> np.ndarray:
         """A sum as a matrix, indexed by two keys."""
         return np.bincount(self[rows] * shape[1] + self[columns], self[of], shape[0] * shape[1]).reshape(shape)
-
-
-class Tallies:
-    """Named tallies, summed tile by tile."""
-
-    def __init__(self) -> None:
-        self._parts: dict[str, list[Tally]] = {}
-
-    def add(self, tallies: Mapping[str, Tally]) -> None:
-        for name, tally in tallies.items():
-            parts = self._parts.setdefault(name, [])
-            parts.append(tally)
-            if len(parts) > _MOST_HELD:
-                parts[:] = [Tally.merged(parts)]
-
-    def __contains__(self, name: str) -> bool:
-        return name in self._parts
-
-    def __getitem__(self, name: str) -> Tally:
-        parts = self._parts[name]
-        parts[:] = [Tally.merged(parts)]
-        return parts[0]
 
 
 def _combine(columns: Iterable[np.ndarray]) -> tuple[np.ndarray, list[np.ndarray]]:

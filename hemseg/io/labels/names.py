@@ -5,21 +5,20 @@ from pathlib import Path
 
 import numpy as np
 
-from hemseg.assessment.estimators.clusters import UNMATCHED
 from hemseg.errors import HemsegError
-from hemseg.legend import Legend, listed, name_key, tidy_name
+from hemseg.legend import NO_CLASS, Legend, listed, name_key, tidy_name
 
 _HEADINGS = {
     "cluster": ("cluster", "code", "value", "id"),
     "name": ("name", "class", "label"),
     "colour": ("colour", "color"),
 }
-_CODE = re.compile(r"(?:cluster |class )?(\d+)(?:[.,]0*)?")
+_CODE = re.compile(r"(?:cluster |class )?(\d+(?:[.,]\d*)?(?:e\+?\d\d?)?)")
 _COLOUR = re.compile(r"#?([0-9a-f]{6})")
 
 
 def read_names(path: Path, clusters: Legend, sheet: str | None, encoding: str | None) -> tuple[Legend, np.ndarray]:
-    """The classes that a table names, and each cluster's index among them, or `UNMATCHED`.
+    """The classes that a table names, and each cluster's index among them, or `NO_CLASS`.
 
     Clusters that share a name merge, and take the lowest of their codes.
     """
@@ -40,7 +39,7 @@ def read_names(path: Path, clusters: Legend, sheet: str | None, encoding: str | 
     before = dict(zip(clusters.codes, clusters.colours, strict=True))
     classes = Legend.of(merged.values(), names, {code: colours.get(key, before[code]) for key, code in merged.items()})
     index = {key: classes.codes.index(code) for key, code in merged.items()}
-    return classes, np.array([index[name_key(names[code])] if code in names else UNMATCHED for code in clusters.codes])
+    return classes, np.array([index[name_key(names[code])] if code in names else NO_CLASS for code in clusters.codes])
 
 
 def _rows(path: Path, sheet: str | None, encoding: str | None) -> dict[int, dict[str, str]]:
@@ -56,11 +55,11 @@ def _rows(path: Path, sheet: str | None, encoding: str | None) -> dict[int, dict
 
 def _code(text: str, clusters: Legend, where: str) -> int:
     number = _CODE.fullmatch(name_key(text))
-    if not number or int(number[1]) not in clusters.codes:
+    if not number or (code := float(number[1].replace(",", "."))) not in clusters.codes:
         raise HemsegError(
             f"{where}: the map has no cluster {text!r}; its codes are {listed(list(map(str, clusters.codes)))}"
         )
-    return int(number[1])
+    return int(code)
 
 
 def _colour(text: str, where: str) -> str:

@@ -22,7 +22,7 @@ _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 _ROWS_TO_JUDGE_BY = 200
 _SPACES_AND_MINUS = str.maketrans({"−": "-"} | dict.fromkeys(" \u00a0\u202f\u2009'’"))
 
-Rows = dict[int, list[str]]
+Lines = dict[int, list[str]]
 
 
 def read_table(path: Path, sheet: str | None = None, encoding: str | None = None) -> pd.DataFrame:
@@ -93,7 +93,7 @@ def _sheet_rows(path: Path, sheet: str | None) -> Iterator[tuple[int, list[str]]
         yield line, [str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell) for cell in row]
 
 
-def _filled(rows: Iterable[tuple[int, list[str]]]) -> Rows:
+def _filled(rows: Iterable[tuple[int, list[str]]]) -> Lines:
     """The rows that hold a letter or digit, by first line, without their trailing empty cells."""
     filled = {}
     for line, row in rows:
@@ -105,14 +105,14 @@ def _filled(rows: Iterable[tuple[int, list[str]]]) -> Rows:
     return filled
 
 
-def _header_line(rows: Rows) -> int:
+def _header_line(rows: Lines) -> int:
     """The first row that is as full as most. The first column does not count, as row names have no heading."""
     filled = {line: sum(map(bool, cells[1:])) for line, cells in rows.items()}
     usual = median_low([count for count in filled.values() if count] or [0])
     return next(line for line, count in filled.items() if count >= usual)
 
 
-def _check(path: Path, header: list[str], body: Rows) -> None:
+def _check(path: Path, header: list[str], body: Lines) -> None:
     if twice := [name for name, count in Counter(header).items() if name and count > 1]:
         raise HemsegError(f"{path} has two columns headed {twice[0]!r}; it needs a header row of distinct names")
     for line, cells in body.items():

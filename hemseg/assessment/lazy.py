@@ -1,11 +1,11 @@
-"""Maps that are xarray objects, perhaps not yet computed."""
+"""Count maps that are xarray objects, which Dask may have yet to compute."""
 
 from itertools import accumulate, pairwise, product
 from typing import Any, TypeVar
 
 import numpy as np
 
-from hemseg.assessment.counting import TILE, Counter, Counts, TileCounts
+from hemseg.assessment.counting import TILE, Counts, MapCounter, TileCounts
 from hemseg.errors import HemsegError
 from hemseg.io.labels.maps import ClassMap, open_map
 from hemseg.io.read.adapters import is_xarray
@@ -32,12 +32,10 @@ def on_grid_of(classes: ClassMap, other: Raster) -> Raster:
     return other
 
 
-def is_lazy(labels: Any) -> bool:
-    return is_xarray(labels) and getattr(labels, "variable", None) is not None and labels.chunks is not None
-
-
-def count_lazily(counter: Counter, labels: Any, probabilities: Scene | None) -> Counts:
-    """Count a Dask-backed DataArray in one graph, so that labels and probabilities share each chunk's inference."""
+def count_once(counter: MapCounter, labels: Any, classes: ClassMap, probabilities: Scene | None = None) -> Counts:
+    """Count the map opened from `labels`. A lazy one takes one graph, so that each chunk is inferred only once."""
+    if not is_xarray(labels) or getattr(labels, "variable", None) is None or labels.chunks is None:
+        return counter.run(classes, probabilities)
     import dask
 
     from hemseg.io.read.coordinates import spatial_dims
@@ -53,11 +51,11 @@ def count_lazily(counter: Counter, labels: Any, probabilities: Scene | None) -> 
         bands = [dask.delayed(probabilities, traverse=False)] * len(blocks)
     shared = dask.delayed((counter, labels.attrs, labels.encoding), traverse=False)
     tasks = [dask.delayed(_count_chunk)(shared, *each) for each in zip(windows, blocks, bands, strict=True)]
-    return Counts(counter.lattice, (tile for chunk in dask.compute(*tasks) for tile in chunk))
+    return Counts(counter.thumbnail_grid, (tile for chunk in dask.compute(*tasks) for tile in chunk))
 
 
 def _count_chunk(
-    shared: tuple[Counter, dict, dict], window: Window, block: np.ndarray, probabilities: np.ndarray | Scene | None
+    shared: tuple[MapCounter, dict, dict], window: Window, block: np.ndarray, probabilities: np.ndarray | Scene | None
 ) -> list[TileCounts]:
     import xarray as xr
 
