@@ -10,12 +10,24 @@ if TYPE_CHECKING:
     from hemseg.io.read.arrays import open_scene
     from hemseg.pipeline.assessment import assess
     from hemseg.pipeline.classification import classify
+    from hemseg.pipeline.polygons import polygons
     from hemseg.report.plotting import plot
     from hemseg.restoration import restore
     from hemseg.segmenter import Segmenter
 
 __version__ = "0.1.0"
-__all__ = ["HemsegError", "Segmenter", "assess", "classify", "edges", "open_samples", "open_scene", "plot", "restore"]
+__all__ = [
+    "HemsegError",
+    "Segmenter",
+    "assess",
+    "classify",
+    "edges",
+    "open_samples",
+    "open_scene",
+    "plot",
+    "polygons",
+    "restore",
+]
 
 # Names load on first use, so that a command pays only for the libraries it needs.
 _HOMES = {
@@ -26,6 +38,7 @@ _HOMES = {
     "open_samples": "io.labels.samples",
     "open_scene": "io.read.arrays",
     "plot": "report.plotting",
+    "polygons": "pipeline.polygons",
     "restore": "restoration",
 }
 

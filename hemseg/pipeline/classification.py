@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from hemseg.delivery import sieve
 from hemseg.errors import HemsegError, SamplesElsewhereError
 from hemseg.io.labels.samples import open_samples
 from hemseg.io.read.adapters import as_scene
@@ -23,6 +24,7 @@ from hemseg.samples.base import Samples
 from hemseg.segmenter import Segmenter
 from hemseg.settings import build, changed, declared, flag
 from hemseg.tiling.execution import running_on
+from hemseg.tiling.job import Job
 from hemseg.tiling.scene import Scene
 
 if TYPE_CHECKING:
@@ -77,6 +79,9 @@ def run(request: Request, check_samples: Callable[[Samples], None] = lambda samp
         for stem in stems
     ]
     written = _check_outputs(request, scenes, [path for layers in rasters for path in layers.values()])
+    if request.min_area:
+        for scene in scenes:
+            sieve.area_units(scene.grid, request.min_area, scene.name)
     labelled = _open_training(request, scenes, stems)
     for _, samples in labelled:
         check_samples(samples)
@@ -86,7 +91,7 @@ def run(request: Request, check_samples: Callable[[Samples], None] = lambda samp
     _describe(segmenter)
     shown: set[int] = set()
     for scene, layers in zip(scenes, rasters, strict=True):
-        shown |= write_job(segmenter.job(scene, tuple(layers)), layers, f"Classifying {scene.name}")
+        shown |= _write_layers(segmenter, scene, layers, request.min_area)
     _warn_of_unmapped_classes(segmenter, shown)
     if request.outputs.save_model:
         segmenter.save(request.outputs.save_model)
@@ -194,13 +199,40 @@ def _fit(
         samples = splits[0].train  # the map that is delivered is the one that is tested
     final = fit([scene], None if clustering else [samples])
     refits = not clustering and request.holdout is None
-    return final, validate(splits, lambda train: fit([scene], [train]) if refits else final, scene)
+    return final, validate(
+        splits, lambda train: _Delivered(fit([scene], [train]) if refits else final, request.min_area), scene
+    )
 
 
 def _describe(segmenter: Segmenter) -> None:
     ending = "converged" if segmenter.converged_ else "stopped"
     em = f"; EM {ending} after {segmenter.n_iter_} iterations" if segmenter.n_iter_ else ""
     log.info("Model: %d classes, N = %d%s", len(segmenter.legend_), segmenter.levels_, em)
+
+
+def _write_layers(segmenter: Segmenter, scene: Scene, paths: dict[str, Path], min_area: float | None) -> set[int]:
+    description = f"Classifying {scene.name}"
+    if not min_area:
+        return write_job(segmenter.job(scene, tuple(paths)), paths, description)
+    job = segmenter.job(scene, tuple(dict.fromkeys([*sieve.LAYERS, *paths])))
+    job = replace(job, settings=f"{job.settings} {min_area}")
+    return write_job(job, paths, description, sieve.Sieve.of(job, min_area))
+
+
+class _Delivered:
+    """A fitted model whose jobs give the labels as they are delivered, for the report to score and show."""
+
+    def __init__(self, segmenter: Segmenter, min_area: float | None) -> None:
+        self.segmenter, self.min_area = segmenter, min_area
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.segmenter, name)
+
+    def job(self, scene: Scene, layers: Sequence[str], context: bool = True) -> Job:
+        if not (self.min_area and context):
+            return self.segmenter.job(scene, layers, context)
+        job = self.segmenter.job(scene, tuple(dict.fromkeys([*sieve.LAYERS, *layers])))
+        return sieve.Sieve.of(job, self.min_area).with_margin(job, layers)
 
 
 def _warn_of_unmapped_classes(segmenter: Segmenter, shown: set[int]) -> None:
@@ -222,7 +254,7 @@ def _report(
     options |= {name: value for name, value in changed(request).items() if name != "overwrite"}
     texts = {name for name, each in declared(Request).items() if Path not in each.types}
     settings = {name: _publishable(value, is_text=name in texts) for name, value in options.items()}
-    report = classification_report(map_path, scene, segmenter, validation, settings)
+    report = classification_report(map_path, scene, _Delivered(segmenter, request.min_area), validation, settings)
     if request.outputs.report:
         report.save(request.outputs.report)
     return report

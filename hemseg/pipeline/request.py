@@ -44,6 +44,9 @@ class Request:
     adapt: bool = setting(False, "First move the saved model's classes to fit this scene, by EM.")
     force: bool = setting(False, "Apply the saved model even if it does not fit this scene.")
     each: bool = setting(False, "Each SCENE is a scene of its own, under one model. Put {scene} in outputs.")
+    min_area: float | None = setting(
+        None, "Merge each patch that is smaller than this into its most probable neighbour.", "HECTARES", least=0
+    )
     outputs: Outputs = dataclasses.field(default_factory=Outputs)
     holdout: float | None = setting(None, "Keep this share of the samples' regions for testing.", "SHARE")
     cv: int | None = setting(None, "Test every region once.  [with --report: 5]", "FOLDS", least=2)
@@ -62,7 +65,7 @@ class Request:
 
     def check(self) -> None:
         """Refuse options that contradict each other, or that would have no effect."""
-        for name, value in self.given("holdout", "cv").items():
+        for name, value in self.given("min_area", "holdout", "cv").items():
             declared(Request)[name].check(value)
         if not self.given("classes", "train", "model") and self.fitting.classifier != "precomputed":
             raise HemsegError("say where the classes come from: --train SAMPLES, --classes N, or --model FILE")

@@ -26,9 +26,9 @@ def shape_samples(layer: VectorLayer, grid: Grid, field: str | None, group: str 
     """Lay a layer's polygons and points on a grid. `field` holds their classes, and `group` their groups."""
     group = find_field(layer, group, "--group") if group and (group != "none" or group in layer.attributes) else group
     classes = read_classes(layer, field, other_than=group)
-    shapes, rows = _single_parts(layer, classes.indices != UNLABELLED)
+    shapes, rows = single_parts(layer, classes.indices != UNLABELLED)
     kind: Kind = "points" if (shapely.get_type_id(shapes) == GeometryType.POINT).all() else "polygons"
-    runs = _place(layer, shapes, grid, kind)
+    runs = place_shapes(layer, shapes, grid, kind)
     agreed, merged = _resolve_overlaps(runs, classes.indices[rows], layer.name, classes.legend)
     patch_of = numbered_by_first_pixel(merged[agreed.values], len(shapes))[merged]
     by_class = agreed._replace(values=classes.indices[rows][agreed.values])
@@ -55,7 +55,7 @@ def _group_by_field(samples: RunSamples, origin: Origin, field: str) -> None:
     samples.grouped, samples.unit = True, f"groups by {field!r}"
 
 
-def _place(layer: VectorLayer, shapes: np.ndarray, grid: Grid, kind: Kind) -> Runs:
+def place_shapes(layer: VectorLayer, shapes: np.ndarray, grid: Grid, kind: Kind) -> Runs:
     """The pixels of `shapes`, as runs whose values index them."""
     coordinates, owners = shapely.get_coordinates(shapes, return_index=True)
     bounds, declared = bounds_of(*coordinates.T), usable_crs(layer.crs, coordinates)
@@ -71,7 +71,7 @@ def _place(layer: VectorLayer, shapes: np.ndarray, grid: Grid, kind: Kind) -> Ru
     return runs
 
 
-def _single_parts(layer: VectorLayer, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def single_parts(layer: VectorLayer, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The polygons and points within the wanted rows, and the row that each belongs to."""
     rows = np.flatnonzero(wanted)
     shapes = layer.geometries[rows]
