@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from isal import isal_zlib
 
 from hemseg.io.write.cog import CogLayout
 from hemseg.io.write.writers import StoredTile, Writer, deflate, padded, stored_dtype
@@ -25,7 +24,7 @@ _SMALLEST_OVERVIEW = 512
 
 
 class _Piece(NamedTuple):
-    """A whole block with one stream for each band; or, if it has a `part`, only that, with all bands in one stream."""
+    """A whole block, compressed band by band; or, if it has a `part`, the raw values of all bands there."""
 
     level: int
     block: Window
@@ -56,7 +55,7 @@ class _Pyramid:
                 if fills_blocks:
                     pieces.append(_Piece(level, block, [deflate(padded(band, (self.side,) * 2)) for band in bands]))
                 else:
-                    pieces.append(_Piece(level, block, [deflate(bands)], part))
+                    pieces.append(_Piece(level, block, [bands.tobytes()], part))
             if not fills_blocks:
                 break
             step = self.steps[level]
@@ -109,7 +108,7 @@ class GeoTiffWriter(Writer):
         with Path(self.scratch.name).open("rb") as scratch:
             for part, start, size in self.parts[level][block]:
                 scratch.seek(start)
-                stored = np.frombuffer(isal_zlib.decompress(scratch.read(size)), values.dtype)
+                stored = np.frombuffer(scratch.read(size), values.dtype)
                 values[:, *part.within(block)] = stored.reshape(-1, *part.shape)
         return self.pyramid.encode(block, values, level)
 
