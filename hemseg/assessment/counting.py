@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from hemseg.assessment.areas import MappedAreas, PixelAreas
-from hemseg.assessment.estimators.calibration import count_probabilities
+from hemseg.assessment.estimators.calibration import count_probabilities, normalised
 from hemseg.assessment.estimators.tally import Columns, Tally, count_pixels
 from hemseg.assessment.thumbnails import Marks, ThumbnailGrid
 from hemseg.errors import HemsegError
@@ -22,8 +22,6 @@ from hemseg.tiling.scene import Scene
 
 TILE = 1024
 _MOST_UNMERGED = 32
-#: Stored probabilities are rounded, so their sums differ a little.
-_SUM_TOLERANCE = 1.25
 
 TileCounts = tuple[Mapping[str, Tally], Mapping[str, Marks]]
 
@@ -137,20 +135,9 @@ class MapCounter:
         if probabilities is not None:
             keys["truth"] = extra.get("truth", keys["truth"])
             values = probabilities.reshape(len(probabilities), -1).take(places, axis=1)
-            tallies["probabilities"] = self._count_probabilities(values, keys)
+            values, known = normalised(values)
+            tallies["probabilities"] = count_probabilities(values, {name: key[known] for name, key in keys.items()})
         return tallies
-
-    def _count_probabilities(self, values: np.ndarray, keys: Columns) -> Tally:
-        """Other tools store percentages or bytes, so each pixel's values are divided by their sum."""
-        sums = values.sum(0)
-        if not (known := sums > 0).all():
-            values, sums, keys = values[:, known], sums[known], {name: key[known] for name, key in keys.items()}
-        if sums.size and (values.min() < 0 or sums.max() > _SUM_TOLERANCE * sums.min()):
-            raise HemsegError(
-                f"the probabilities' bands sum to between {sums.min():.4g} and {sums.max():.4g}, with values from "
-                f"{values.min():.4g}; give one band for each class, never negative and with the same sum at every pixel"
-            )
-        return count_probabilities(values / sums, keys)
 
 
 def mapped_areas(classes: ClassMap, every_pixel: Tally, n_bands: int = 0) -> MappedAreas:

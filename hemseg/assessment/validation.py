@@ -13,6 +13,7 @@ from hemseg.assessment.estimators.calibration import Calibration, count_probabil
 from hemseg.assessment.estimators.clusters import many_to_one
 from hemseg.assessment.estimators.tally import Tally, count_pixels
 from hemseg.assessment.matching import overlap_table
+from hemseg.assessment.suspects import count_patches
 from hemseg.assessment.thumbnails import ThumbnailGrid
 from hemseg.errors import HemsegError
 from hemseg.legend import NO_CLASS, Legend
@@ -47,13 +48,13 @@ class Validation:
     #: Keyed by "region", and by the indices "truth", "map" and "per_pixel". The last two are `len(legend)` where a
     #: cluster matched no class. "found" is the index of the class or cluster in the fitted model.
     tally: Tally
-    description: str
     calibration: Calibration | None
     #: For an unsupervised fit, the (cluster, class) table of training pixels.
     cluster_table: np.ndarray | None
     left_out: dict[str, int]
-    untested: tuple[str, ...]
-    folds: int
+    #: What `count_patches` gives; None for clusters, and for a dense map.
+    patches: Tally | None
+    splits: Sequence[Split]
     #: Thumbnails: 1 where a test pixel is wrong and 0 where right; 0 for training only, else the fold from 1.
     errors: np.ndarray
     split: np.ndarray
@@ -84,15 +85,14 @@ def validate(splits: Sequence[Split], fit: Callable[[Samples], Fitted], scene: S
     return Validation(
         legend=legend,
         tally=counts["test"].where(on_data),
-        description=first.description,
         calibration=None if cluster_table else measure_calibration(counts["probabilities"], np.arange(len(legend))),
         cluster_table=np.sum(cluster_table, axis=0) if cluster_table else None,
         left_out={
             "near training pixels": sum(split.lost_to_buffer for split in splits),
             "on nodata": counts["test"].where(~on_data).pixels,
         },
-        untested=first.untested,
-        folds=len(splits),
+        patches=None if cluster_table or first.test.block else counts["patches"],
+        splits=splits,
         errors=counts.thumbnails["errors"],
         split=counts.thumbnails["split"],
     )
@@ -122,6 +122,9 @@ class _Test:
             values = np.zeros((len(self.samples.legend), np.count_nonzero(tested)), np.float32)
             values[self.classes] = result["probability"][:, tested]
             tallies["probabilities"] = count_probabilities(values, {"truth": truth[tested]})
+            if not self.samples.block:  # nobody labelled a dense map's blocks one by one
+                keys = {"patch": self.samples.patches(window)[tested], "truth": truth[tested]}
+                tallies["patches"] = count_patches(values, keys, np.argwhere(tested) + window[:2])
         cells, pixels = self.thumbnail_grid.pick(window, tested)
         wrong = layers["map"][pixels] != truth[pixels]
         return tallies, {"errors": (cells, wrong), "split": (cells, np.full(len(cells), self.fold))}

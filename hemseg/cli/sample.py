@@ -1,6 +1,7 @@
 """`hemseg sample`."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -11,7 +12,10 @@ from hemseg.cli.options import PATH
 @click.command()
 @click.argument("map_path", metavar="MAP", type=PATH)
 @click.option("-o", "--output", type=PATH, required=True, help="The points to write: .gpkg or .csv.")
-@click.option("-n", "--size", type=click.IntRange(1), default=600, show_default=True, help="How many points.")
+@click.option("-n", "--size", type=click.IntRange(1), help="How many points.  [default: 600, or 30 with --uncertain]")
+@click.option(
+    "--uncertain", type=PATH, metavar="PROBABILITIES", help="Propose training points where these are in doubt."
+)
 @click.option(
     "--min-per-class",
     type=click.IntRange(2),
@@ -21,11 +25,12 @@ from hemseg.cli.options import PATH
 @options.seed
 @options.overwrite
 @options.execution
-def sample(map_path: Path, output: Path, size: int, min_per_class: int | None, seed: int, overwrite: bool) -> None:
-    """Draw a stratified random sample of points to label.
+def sample(map_path: Path, output: Path, **how: Any) -> None:
+    """Choose points to label: a stratified random sample, or with --uncertain, points to train on.
 
-    Fill in its `class` column, then run `hemseg assess MAP --truth POINTS` for unbiased accuracy and areas.
+    Fill in their `class` column. With a random sample, `hemseg assess MAP --truth POINTS` then gives unbiased
+    accuracy and areas. Add uncertain points to the training samples instead.
     """
-    from hemseg.pipeline.sampling import draw_sample
+    from hemseg.pipeline.sampling import choose_points
 
-    click.echo(draw_sample(map_path, output, size, min_per_class, seed, overwrite))
+    click.echo(choose_points(map_path, output, **how)[1])

@@ -7,10 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from hemseg.assessment.estimators.calibration import Calibration
-from hemseg.legend import Legend
+from hemseg.assessment.signatures import Signatures, undated_name
 
 _INK = "#24527a"
 _MOST_DOTS = 30
+_MOST_SHADED = 8
+_MOST_PROFILES, _FIRST_PROFILES = 6, ("ndvi", "evi", "nir", "nir08", "red", "swir16", "vh", "vv", "green")
 _LABEL_ROOM = 44  # characters along the x axis
 
 Ticks = Sequence[tuple[float, str]]
@@ -25,6 +27,8 @@ class Line:
     x: Sequence[float]
     y: Sequence[float]
     dashed: bool = False
+    #: The outline of an area to shade.
+    envelope: Sequence[tuple[float, float]] = ()
 
     @property
     def dotted(self) -> bool:
@@ -62,20 +66,48 @@ def _ticks(steps: np.ndarray, form: str = "{:,g}") -> Ticks:
     return list(zip(_shares(steps, steps), map(form.format, steps), strict=True))
 
 
-def spectra(legend: Legend, bands: Sequence[str], means: np.ndarray) -> Chart:
-    """Each class's mean in each band."""
-    steps, x = (
-        _round_steps(float(means.min()), float(means.max())),
-        ((np.arange(len(bands)) + 0.5) / len(bands)).tolist(),
-    )
-    labels = [name.removeprefix("band ") if len(name) <= 12 else "…" + name[-11:] for name in bands]
-    every = math.ceil(len(bands) * (max(map(len, labels)) + 2) / _LABEL_ROOM)
-    key = list(zip(legend.colours, legend.names, strict=True))
-    lines = [Line(name, colour, x, _shares(row, steps)) for (colour, name), row in zip(key, means, strict=True)]
-    x_ticks = list(zip(x, labels, strict=True))[::every]
-    return Chart(
-        "Class spectra", "The mean of each class in each band.", "Band", "Mean", x_ticks, _ticks(steps), lines, key
-    )
+def signature_charts(signatures: Signatures) -> list[Chart]:
+    """The classes' spectra or, for a series, their profiles over time in the bands that say most."""
+    dated = [index for index, band in enumerate(signatures.bands) if band.date]
+    series: dict[str, list[int]] = {}
+    for index in sorted(dated, key=lambda index: signatures.bands[index].date):
+        series.setdefault(undated_name(signatures.bands[index]), []).append(index)
+    series = {name: bands for name, bands in series.items() if len({signatures.bands[i].date for i in bands}) > 1}
+    names = sorted(series, key=lambda name: (*_FIRST_PROFILES, name.lower()).index(name.lower()))[:_MOST_PROFILES]
+    return [_profile(signatures, name, series[name]) for name in names] or [spectra(signatures)]
+
+
+def spectra(signatures: Signatures) -> Chart:
+    """Each class's values in each band."""
+    names = [band.name for band in signatures.bands]
+    x = (np.arange(len(names)) + 0.5) / len(names)
+    labels = [name.removeprefix("band ") if len(name) <= 12 else "…" + name[-11:] for name in names]
+    every = math.ceil(len(names) * (max(map(len, labels)) + 2) / _LABEL_ROOM)
+    ticks = list(zip(x.tolist(), labels, strict=True))[::every]
+    return _by_class("Class signatures", "Band", ticks, signatures, list(range(len(names))), x)
+
+
+def _profile(signatures: Signatures, name: str, bands: list[int]) -> Chart:
+    days = np.array([signatures.bands[index].date for index in bands], "datetime64[D]")
+    span = days[-1] - days[0]
+    ticks = [(share, str(days[0] + span * share)) for share in (0.1, 0.5, 0.9)]
+    return _by_class(f"Profiles over time: {name}", "Date", ticks, signatures, bands, (days - days[0]) / span)
+
+
+def _by_class(title: str, x_label: str, ticks: Ticks, signatures: Signatures, bands: list[int], x: np.ndarray) -> Chart:
+    """A line for each class through these bands. Where the classes are few, a shade shows their spread."""
+    legend, means = signatures.legend, signatures.means[:, bands]
+    shaded = signatures.deviations is not None and len(legend) <= _MOST_SHADED
+    spreads = signatures.deviations[:, bands] if shaded and signatures.deviations is not None else 0 * means
+    known = np.isfinite(means)
+    ends = np.concatenate([(means - spreads)[known], (means + spreads)[known]]) if known.any() else np.zeros(1)
+    steps, key, lines = _round_steps(ends.min(), ends.max()), list(zip(legend.colours, legend.names, strict=True)), []
+    for (colour, name), mean, spread, seen in zip(key, means, spreads, known, strict=True):
+        around = _shares(np.concatenate([(mean - spread)[seen], (mean + spread)[seen][::-1]]), steps)
+        envelope = list(zip([*x[seen].tolist(), *x[seen][::-1].tolist()], around, strict=True)) if shaded else []
+        lines.append(Line(name, colour, x[seen].tolist(), _shares(mean[seen], steps), envelope=envelope))
+    caption = "The mean of each class" + (", and one standard deviation of its samples." if shaded else ".")
+    return Chart(title, caption, x_label, "Value", ticks, _ticks(steps), lines, key)
 
 
 def convergence(changes: Sequence[float], converged: bool) -> Chart:

@@ -13,10 +13,12 @@ from hemseg.assessment.areas import MappedAreas
 from hemseg.assessment.counting import Counts, MapCounter, mapped_areas
 from hemseg.assessment.estimators.clusters import many_to_one
 from hemseg.assessment.estimators.designs import Regions
+from hemseg.assessment.signatures import SamplePixels, Signatures, band_gains
+from hemseg.assessment.suspects import SampleScores
 from hemseg.assessment.thumbnails import EMPTY, ThumbnailGrid
 from hemseg.assessment.validation import Validation
 from hemseg.io.labels.maps import open_map
-from hemseg.legend import NO_CLASS, Legend, listed
+from hemseg.legend import MAX_CLASSES, NO_CLASS, Legend, listed
 from hemseg.report import charts, pictures
 from hemseg.report.findings import cluster_rows, scored, unscored
 from hemseg.report.pictures import Panel
@@ -39,7 +41,7 @@ def classification_report(
     counter = MapCounter(classes.name, classes.grid)
     counts = counter.run(classes)
     mapped = mapped_areas(classes, counts["all"], len(segmenter.legend_))
-    plots = [charts.spectra(segmenter.legend_, segmenter.bands_, segmenter.means_)]
+    job, plots = segmenter.job(scene, layers=("label", "entropy")), []
     model = dict(segmenter.evidence_["chosen"])
     if segmenter.history_:
         plots.append(charts.convergence([step["change"] for step in segmenter.history_], segmenter.converged_))
@@ -47,16 +49,29 @@ def classification_report(
     return Report(
         name=classes.name,
         **(_validated(validation, mapped) if validation else unscored(mapped)),
+        **_about_bands(job.scene, segmenter, validation),
         settings=dict(settings),
         model={"bands": segmenter.bands_} | model,
         charts=plots,
-        draw=partial(_panels, segmenter.job(scene, layers=("label", "entropy")), mapped.legend, counts, validation),
+        draw=partial(_panels, job, mapped.legend, counts, validation),
     )
+
+
+def _about_bands(scene: Scene, segmenter: Any, validation: Validation | None) -> dict[str, Any]:
+    if not (validation and segmenter.supervised_):
+        return {"signatures": Signatures(segmenter.legend_, scene.records, segmenter.means_)}
+    pixels = SamplePixels.read(scene, validation.splits)
+    return {
+        "signatures": pixels.signatures(validation.legend, scene.records),
+        "band_gains": band_gains(pixels, scene.records),
+    }
 
 
 def _validated(validation: Validation, mapped: MappedAreas) -> dict[str, Any]:
     classes, tally, fields = validation.legend, validation.tally, {}
-    notes = [f"Too few regions to test: {listed(validation.untested)}."] if validation.untested else []
+    notes = (
+        [f"Too few regions to test: {listed(validation.splits[0].untested)}."] if validation.splits[0].untested else []
+    )
     if validation.cluster_table is None:
         matches = classes.indices(np.array(mapped.legend.codes))
     else:
@@ -71,8 +86,11 @@ def _validated(validation: Validation, mapped: MappedAreas) -> dict[str, Any]:
     right, alone = (tally[name] == tally["truth"] for name in ("map", "per_pixel"))
     return fields | {
         **scored(design, mapped.regrouped(classes, matches % len(classes)), validation.left_out, notes),
-        "reference": validation.description,
+        "reference": validation.splits[0].description,
         "calibration": validation.calibration,
+        "suspects": tuple(SampleScores.of(validation.splits[0].test, validation.patches).suspects())
+        if validation.patches
+        else (),
         "per_pixel_accuracy": design.ratio(alone),
         "context_gain": design.difference(right, alone),
     }
@@ -102,12 +120,11 @@ def _panels(job: Job, legend: Legend, counts: Counts, validation: Validation | N
 
 
 def _split_panel(validation: Validation, under: np.ndarray) -> Panel:
-    folds = range(1, validation.folds + 1)
-    tests = [f"fold {fold}" for fold in folds] if validation.folds > 1 else ["test"]
-    colours = Legend.of(range(min(validation.folds, 255))).colours if validation.folds > 1 else ["#ee7733"]
+    folds, method = len(validation.splits), validation.splits[0].description
+    tests = [f"fold {fold + 1}" for fold in range(folds)] if folds > 1 else ["test"]
+    colours = Legend.of(range(min(folds, MAX_CLASSES))).colours if folds > 1 else ["#ee7733"]
     key = [("#555555", "training only"), *zip(cycle(colours), tests)]
-    caption = validation.description[0].upper() + validation.description[1:] + "."
-    return pictures.marks_panel("Split", caption, validation.split, key, under)
+    return pictures.marks_panel("Split", f"{method}.", validation.split, key, under)
 
 
 def _busiest_window(codes: np.ndarray, legend: Legend, step: int, grid: Grid) -> Window:

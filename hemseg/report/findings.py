@@ -12,6 +12,8 @@ from hemseg.assessment.estimators.calibration import Calibration
 from hemseg.assessment.estimators.clusters import adjusted_mutual_information, adjusted_rand_index
 from hemseg.assessment.estimators.designs import Design, Regions, Stratified
 from hemseg.assessment.estimators.estimates import Estimate
+from hemseg.assessment.signatures import Signatures
+from hemseg.assessment.suspects import confusable_pairs
 from hemseg.legend import NO_CLASS, Legend
 
 AXES = "rows are map classes, columns are reference classes"
@@ -44,6 +46,11 @@ class Findings(Accuracy):
     per_pixel_accuracy: Estimate = _NO_PER_PIXEL
     context_gain: Estimate = _NO_PER_PIXEL
     calibration: Calibration | None = None
+    #: The samples that held-out models give another class, the most suspect first.
+    suspects: tuple[dict[str, Any], ...] = ()
+    signatures: Signatures | None = None
+    #: For each band or date: its "kind", "name", accuracy "alone" and "gain" over all the others.
+    band_gains: tuple[dict[str, Any], ...] = ()
     notes: tuple[str, ...] = ()
     settings: Mapping[str, Any] = field(default_factory=dict)
     #: How the model was fitted, if hemseg made the map.
@@ -64,6 +71,23 @@ class Findings(Accuracy):
         if not self.mapped.in_hectares:
             return (Estimate.undefined("the map has no CRS and pixel size to measure by"),) * len(self.legend)
         return tuple(share.scaled(self.assessed_area or 1) for share in self.area_share)
+
+    @property
+    def area_confusion(self) -> np.ndarray:
+        """The confusion matrix in shares of area.
+
+        Drawn regions are taken as typical of the ground that is mapped like them. A row is NaN if none lies there.
+        """
+        if self.design != "regions":
+            return self.proportions
+        mapped, scored = (self.mapped.areas / self.mapped.areas.sum())[:, None], self.confusion.sum(1, keepdims=True)
+        return np.where((scored == 0) & (mapped > 0), np.nan, mapped * self.confusion / np.maximum(scored, 1))
+
+    @property
+    def confusable(self) -> list[dict[str, Any]]:
+        """The pairs of "classes" that the map cannot tell apart, with the "shares" of each mapped as the other."""
+        names, pairs = self.legend.names, confusable_pairs(self.proportions)
+        return [{"classes": (names[a], names[b]), "shares": shares} for a, b, *shares in pairs]
 
     @property
     def figures(self) -> dict[str, Estimate]:
@@ -102,6 +126,11 @@ class Findings(Accuracy):
                 "confusion_axes": AXES,
                 "confusion": self.confusion if self.design else None,
                 "confusion_proportions": self.proportions if self.design else None,
+                "confusion_area_shares": self.area_confusion if self.design else None,
+                "confusable": self.confusable,
+                "suspects": self.suspects,
+                "signatures": self.signatures and self.signatures.to_dict(),
+                "band_gains": self.band_gains,
                 "reliability": [asdict(each) for each in self.calibration.bins] if self.calibration else None,
                 "notes": self.notes,
                 "settings": self.settings,

@@ -10,12 +10,15 @@ import jinja2
 import numpy as np
 from PIL import Image
 
+from hemseg.assessment.signatures import Signatures
 from hemseg.legend import Legend
 from hemseg.report import charts, tables
 from hemseg.report.findings import AXES, Findings
 from hemseg.report.pictures import Panel
+from hemseg.tiling.scene import BandRecord
 
 _MOST_CONFUSION_CLASSES = 64
+_MOST_SUSPECTS = 20
 _HEADLINES = ("overall_accuracy", "macro_f1", "context_gain", "calibration_error", "kappa")
 
 
@@ -38,15 +41,19 @@ def report_html(findings: Findings, panels: Sequence[Panel], plots: Sequence[cha
         accuracy=scored and tables.accuracy_table(findings),
         areas=tables.area_table(findings),
         clusters=findings.clusters and tables.cluster_table(findings),
-        confusion=scored and len(findings.legend) <= _MOST_CONFUSION_CLASSES and findings.confusion.tolist(),
+        confusion=scored and len(findings.legend) <= _MOST_CONFUSION_CLASSES,
         axes=AXES,
-        notes=[*findings.notes, *tables.undefined_figures(findings)],
+        notes=tables.notes(findings),
+        suspects=findings.suspects and tables.suspect_table(findings.suspects, _MOST_SUSPECTS),
+        gains=tables.gain_tables(findings),
+        signatures=charts.signature_charts(findings.signatures) if findings.signatures else [],
     )
 
 
 def model_html(legend: Legend, bands: Sequence[str], means: np.ndarray, facts: Mapping[str, Any]) -> str:
     """A fitted model for a notebook: its (class, band) means as spectra, and `facts` as a list."""
-    return _render("model.html", legend=legend, bands=bands, chart=charts.spectra(legend, bands, means), facts=facts)
+    chart = charts.spectra(Signatures(legend, [BandRecord(name) for name in bands], means))
+    return _render("model.html", legend=legend, bands=bands, chart=chart, facts=facts)
 
 
 def _render(template: str, **values: Any) -> str:
@@ -62,7 +69,11 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"png": _png, "fact": _fact}
+    environment.filters |= {
+        "png": _png,
+        "fact": _fact,
+        "column_sums": lambda values: np.nansum(values, axis=0).tolist(),
+    }
     return environment
 
 

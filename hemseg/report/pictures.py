@@ -67,7 +67,7 @@ def _grown(marks: np.ndarray) -> np.ndarray:
 
 def stretch(bands: np.ndarray) -> np.ndarray:
     """Three (y, x) bands as red, green and blue, each from its 2nd to its 98th percentile. NaN is transparent."""
-    valid = ~np.isnan(bands[0])
+    valid = ~np.isnan(bands).any(axis=0)
     low, high = np.percentile(bands[:, valid][:, ::7], (2, 98), axis=1) if valid.any() else np.zeros((2, 3))
     scaled = (np.nan_to_num(np.moveaxis(bands, 0, -1)) - low) / np.where(high > low, high - low, 1)
     return (255 * np.dstack([scaled.clip(0, 1), valid])).astype(np.uint8)

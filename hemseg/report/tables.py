@@ -9,6 +9,7 @@ from hemseg.assessment.estimators.estimates import Estimate
 from hemseg.report.findings import AXES, Findings
 
 UNDEFINED = "n/a"
+_MOST_PAIRS = 8
 LABELS = {
     "overall_accuracy": "Overall accuracy",
     "kappa": "Kappa",
@@ -117,13 +118,13 @@ def _mapped_columns(rows: Sequence[dict[str, Any]]) -> tuple[dict[str, list[str]
     """Columns for rows of `MappedAreas.rows`, and the decimals that suit their areas."""
     columns = {
         "Code": [str(row["code"]) for row in rows],
-        "MappedAreas px": [f"{row['mapped_pixels']:,}" for row in rows],
-        "MappedAreas %": [f"{100 * row['mapped_share']:.1f}" for row in rows],
+        "Mapped px": [f"{row['mapped_pixels']:,}" for row in rows],
+        "Mapped %": [f"{100 * row['mapped_share']:.1f}" for row in rows],
     }
     total = sum(row["mapped_area_ha"] or 0 for row in rows)
     digits = max(0, 4 - math.floor(math.log10(total))) if total else 0
     if total:
-        columns["MappedAreas ha"] = [f"{row['mapped_area_ha']:,.{digits}f}" for row in rows]
+        columns["Mapped ha"] = [f"{row['mapped_area_ha']:,.{digits}f}" for row in rows]
     return columns, digits
 
 
@@ -141,7 +142,42 @@ def confusion_table(findings: Findings) -> Table:
     return Table(f"Confusion matrix: {AXES}", ("Map \\ reference", *map(str, legend.codes)), rows)
 
 
-def undefined_figures(findings: Findings) -> list[str]:
+def suspect_table(suspects: Sequence[dict[str, Any]], most: int) -> Table:
+    shown, count = suspects[:most], len(suspects)
+    rows = [
+        (str(row["id"]), row["class"], row["predicted"], f"{row['suspicion']:.2f}", f"{row['pixels']:,}")
+        for row in shown
+    ]
+    which = f"The {len(shown)} most suspect of {count:,} samples" if count > most else "Samples"
+    header = (shown[0]["id_field"], "Labelled", "Predicted", "Suspicion", "Pixels")
+    return Table(f"{which} that held-out models give another class", header, rows)
+
+
+def gain_tables(findings: Findings, most: int | None = None) -> list[Table]:
+    """A table for bands and one for dates; in each, the `most` that add most."""
+    found = []
+    for kind in dict.fromkeys(row["kind"] for row in findings.band_gains):
+        rows = [row for row in findings.band_gains if row["kind"] == kind]
+        best = sorted(rows, key=lambda row: (-float(row["gain"]), -float(row["alone"])))[:most]
+        cells = [(row["name"], percent(row["alone"]), percent(row["gain"])) for row in rows if row in best]
+        title = f"What each {kind} adds" if len(best) == len(rows) else f"The {most} {kind}s that add most"
+        found.append(Table(f"{title}, on held-out regions", (kind.title(), "Accuracy alone, %", "Gain, points"), cells))
+    return found
+
+
+def notes(findings: Findings) -> list[str]:
+    """What a reader should know beside the tables."""
+    pairs = [
+        "{0} and {1} cannot be told apart: {2:.0%} of {0} is mapped as {1}, and {3:.0%} the other way.".format(
+            *pair["classes"], *pair["shares"]
+        )
+        for pair in findings.confusable[:_MOST_PAIRS]
+    ]
+    advice = ["Merge such classes, check their samples, or add bands or dates that separate them."] if pairs else []
+    return [*findings.notes, *pairs, *advice, *_undefined_figures(findings)]
+
+
+def _undefined_figures(findings: Findings) -> list[str]:
     """One line for each reason why a class's accuracy is undefined."""
     names: dict[str, dict[str, None]] = {}
     for row in findings.classes if findings.design else ():

@@ -4,8 +4,10 @@ import csv
 import io
 import textwrap
 from collections.abc import Iterator, Sequence
+from itertools import product
 from typing import Any
 
+import numpy as np
 from rich.cells import cell_len
 
 from hemseg.assessment.estimators.estimates import Estimate
@@ -16,6 +18,7 @@ from hemseg.report.tables import Table
 
 _WIDEST_CONFUSION = 16
 _LINE_WIDTH = 100
+_MOST_ROWS = 10
 
 
 def as_text(findings: Findings) -> str:
@@ -27,9 +30,12 @@ def as_text(findings: Findings) -> str:
         shown = [tables.summary_table(findings), tables.accuracy_table(findings), *shown]
         if len(findings.legend) <= _WIDEST_CONFUSION:
             shown.append(tables.confusion_table(findings))
+    if findings.suspects:
+        shown.append(tables.suspect_table(findings.suspects, _MOST_ROWS))
+    shown += tables.gain_tables(findings, _MOST_ROWS)
     heading, notes = (
         (findings.name, tables.introduction(findings)),
-        (*findings.notes, *tables.undefined_figures(findings)),
+        tables.notes(findings),
     )
     return "\n\n".join([_paragraphs(heading), *map(table_text, shown), _paragraphs(notes)]).rstrip()
 
@@ -80,11 +86,21 @@ def _csv_rows(findings: Findings) -> Iterator[dict[str, Any]]:
         identity = {"code": row.pop("code"), "class": row.pop("name")}
         yield from ({"figure": name, **identity, **_cells(row[name])} for name in row if name != "colour")
     names = findings.legend.names
-    for code, name, counts in zip(findings.legend.codes, names, findings.confusion.tolist(), strict=False):
-        for column, count in zip(names, counts, strict=True):
-            cells = {"code": code, "class": name, "reference_class": column, "estimate": count}
-            yield {"figure": "confusion", **cells, "note": "class is the map's"}
-    yield from ({"figure": "note", "note": note} for note in (tables.introduction(findings), *findings.notes))
+    for kind, matrix in (("confusion", findings.confusion), ("confusion_area_share", findings.area_confusion)):
+        for (mapped, reference), value in np.ndenumerate(matrix):
+            cells = {"code": findings.legend.codes[mapped], "class": names[mapped], "reference_class": names[reference]}
+            yield {
+                "figure": kind,
+                **cells,
+                "estimate": None if np.isnan(value) else value,
+                "note": "class is the map's",
+            }
+    for row in findings.suspects:
+        cells = {"class": row["predicted"], "reference_class": row["class"], "estimate": row["suspicion"]}
+        yield {"figure": "suspicion", **cells, "note": f"{row['id_field']} {row['id']}"}
+    for row, name in product(findings.band_gains, ("alone", "gain")):
+        yield {"figure": f"{row['kind']}_{name}", **_cells(row[name]), "note": row["name"]}
+    yield from ({"figure": "note", "note": note} for note in (tables.introduction(findings), *tables.notes(findings)))
 
 
 def _cells(figure: Estimate | float | None) -> dict[str, Any]:

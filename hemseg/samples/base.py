@@ -49,6 +49,8 @@ class Origin:
     layer: VectorLayer
     rows: np.ndarray
     patches: np.ndarray
+    #: Whether the field of classes holds codes, and not names.
+    has_codes: bool
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,9 @@ class Classes:
     field: str
     legend: Legend
     indices: np.ndarray
+    #: Whether the legend's codes are the user's own, and whether it is `field` that holds them.
     coded: bool
+    has_codes: bool = False
 
 
 def column_text(column: np.ndarray) -> list[str]:
@@ -45,6 +47,14 @@ def column_text(column: np.ndarray) -> list[str]:
 def distinct_values(column: np.ndarray) -> np.ndarray:
     """A number for each row's value, whatever its case and spacing; `UNLABELLED` where it is empty."""
     return _Field("", column).indices
+
+
+def row_ids(layer: VectorLayer) -> tuple[str, np.ndarray]:
+    """The name and the values by which a user knows the rows: a field of distinct ids, if there is one."""
+    for name, column in layer.attributes.items():
+        if _ROW_NUMBER.fullmatch(name_key(name)) and len(set(column_text(column)) - NULLS) == len(column):
+            return name, column
+    return layer.id_name, layer.ids
 
 
 def find_field(layer: VectorLayer, wanted: str, option: str) -> str:
@@ -110,7 +120,7 @@ class _Field:
 
     def classes(self) -> Classes:
         if self.numeric:
-            return Classes(self.name, Legend.of(self.labels), self.indices, coded=True)
+            return Classes(self.name, Legend.of(self.labels), self.indices, coded=True, has_codes=True)
         names = dict(enumerate(self.spellings(), start=1))
         return Classes(self.name, Legend.of(names, names), self.indices, coded=False)
 
@@ -137,7 +147,7 @@ def _named(layer: VectorLayer, name: str) -> Classes:
         raise _choose_among(f"the field {name!r} of {layer.name} {fault}", layer)
     for other, column in layer.attributes.items() if field.numeric else ():
         if _CLASS_HEADING.fullmatch(name_key(other)) and (both := _codes_with_names([field, _Field(other, column)])):
-            return both
+            return replace(both, field=name, has_codes=True)
     return field.classes()
 
 

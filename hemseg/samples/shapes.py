@@ -1,6 +1,7 @@
 """Samples from polygons and points. A polygon labels the pixels whose centres it holds."""
 
 import logging
+from dataclasses import replace
 
 import numpy as np
 import shapely
@@ -34,7 +35,9 @@ def shape_samples(layer: VectorLayer, grid: Grid, field: str | None, group: str 
     by_class = agreed._replace(values=classes.indices[rows][agreed.values])
     samples = RunSamples(layer.name, kind, grid, classes.legend, by_class, patch_of[agreed.values])
     placed = patch_of < len(samples.region_of_patch)
-    samples.coded, samples.unit, samples.origin = classes.coded, kind, Origin(layer, rows[placed], patch_of[placed])
+    located = replace(layer, crs=usable_crs(layer.crs, shapely.get_coordinates(shapes)) or grid.crs)
+    samples.coded, samples.unit = classes.coded, kind
+    samples.origin = Origin(located, rows[placed], patch_of[placed], classes.has_codes)
     if kind == "points":
         owners = rows[runs.values]
         attributes = {name: values[owners] for name, values in layer.attributes.items() if name != classes.field}

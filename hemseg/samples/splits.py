@@ -1,7 +1,7 @@
 """Split samples into training and test parts, by whole region or group."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -25,12 +25,16 @@ _NEVER_TESTED = -1
 class Split:
     """Training and test samples, each with the full legend."""
 
-    train: Samples
+    train: ChosenRegions
     test: Part
     #: How the samples were split. The folds of one cross-validation share it.
     description: str
     #: Names of the classes that have no test pixel; in a cross-validation, in any fold.
     untested: tuple[str, ...]
+
+    def without_buffer(self) -> "Split":
+        """The split that tests every pixel of its test regions."""
+        return replace(self, test=Buffered(self.test.whole, self.train, 0))
 
     @property
     def lost_to_buffer(self) -> int:
@@ -128,7 +132,7 @@ class _RegionTable:
         description = f"{method.format(units=units, folds=len(parts))}, with a buffer of {BUFFER} px (seed {seed})"
         return [Split(train, test, description, untested) for train, test in parts]
 
-    def _divide(self, tested: np.ndarray) -> tuple[Part, Part]:
+    def _divide(self, tested: np.ndarray) -> tuple[ChosenRegions, Part]:
         """Drawn regions keep their borders with other classes: those are the hardest pixels, and leak nothing."""
         samples = self.samples
         train = ChosenRegions(samples, f"{samples.name} (training part)", self.ids[~tested])

@@ -68,11 +68,26 @@ class ChosenRegions(Part):
 
     def __init__(self, whole: Samples, name: str, ids: np.ndarray) -> None:
         super().__init__(whole, name)
-        self._others = np.ones(ids.max(initial=0) + 3, bool)  # with a spare entry at each end, for ids out of range
-        self._others[ids + 1] = False
+        self._chosen = np.zeros(ids.max(initial=0) + 3, bool)  # with a spare entry at each end, for ids out of range
+        self._chosen[ids + 1] = True
+
+    def holds(self, ids: np.ndarray) -> np.ndarray:
+        return self._chosen.take(ids + 1, mode="clip")
 
     def _dropped(self, window: Window) -> np.ndarray:
-        return self._others.take(self.whole.regions(window) + 1, mode="clip")
+        return ~self.holds(self.whole.regions(window))
+
+
+class WithoutPatches(Part):
+    """All but the patches with these ids. A class that would lose every pixel keeps them all."""
+
+    def __init__(self, whole: Samples, ids: np.ndarray) -> None:
+        super().__init__(whole, whole.name)
+        self._ids, self._spared = ids, np.zeros(0, int)
+        self._spared = np.flatnonzero(sum(map(self._count, whole.counts)) == 0)
+
+    def _dropped(self, window: Window) -> np.ndarray:
+        return np.isin(self.whole.patches(window), self._ids) & ~np.isin(self.whole.read(window), self._spared)
 
 
 class Buffered(Part):

@@ -55,7 +55,7 @@ def test_cross_validation_equals_classifying_the_whole_scene_in_each_fold(tmp_pa
     assert 0 < report.context_gain.low < report.context_gain.estimate
     assert report.calibration.brier == pytest.approx(brier / confusion.sum(), rel=1e-5)
     assert "3-fold" in json.loads(report.to_json())["reference"]
-    for part in ("Scene", "Map", "Entropy", "Errors", "Split", "Class spectra", "Reliability"):
+    for part in ("Scene", "Map", "Entropy", "Errors", "Split", "Class signatures", "Reliability"):
         assert f". {part}.</b>" in report.to_html()
 
 

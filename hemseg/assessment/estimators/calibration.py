@@ -5,8 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from hemseg.assessment.estimators.tally import Columns, Tally
+from hemseg.errors import HemsegError
 
 BINS = 10
+#: Stored probabilities are rounded, so their sums differ a little.
+_SUM_TOLERANCE = 1.25
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,19 @@ class Calibration:
     error: float
     brier: float
     bins: tuple[Bin, ...]
+
+
+def normalised(values: np.ndarray) -> tuple[np.ndarray, np.ndarray | slice]:
+    """(band, pixel) probabilities from percentages or bytes, without the pixels that have none; and which remain."""
+    sums = values.sum(0)
+    known = slice(None) if (sums > 0).all() else sums > 0
+    values, sums = values[:, known], sums[known]
+    if sums.size and (len(values) < 2 or values.min() < 0 or sums.max() > _SUM_TOLERANCE * sums.min()):
+        raise HemsegError(
+            f"the {len(values)} bands are not probabilities: they sum to {sums.min():.4g} to {sums.max():.4g}, "
+            f"with values from {values.min():.4g}; give one for each class, never negative and with the same sum"
+        )
+    return values / sums, known
 
 
 def count_probabilities(probabilities: np.ndarray, keys: Columns) -> Tally:

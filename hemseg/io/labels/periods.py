@@ -2,6 +2,8 @@
 
 import logging
 import re
+from contextlib import suppress
+from datetime import datetime
 
 import numpy as np
 
@@ -13,6 +15,18 @@ from hemseg.samples.fields import NULLS, column_text, find_field
 log = logging.getLogger(__name__)
 
 _DATE = re.compile(r"(\d{4})(?:\.0|[-/.](\d\d?)(?:[-/.](\d\d?)(?:[t ].*)?)?|(\d\d)(\d\d))?")
+#: A field is read in one of these forms only if no other reads it differently.
+_OTHER_FORMS = (
+    "%d/%m/%Y",
+    "%m/%d/%Y",
+    "%d-%m-%Y",
+    "%m-%d-%Y",
+    "%d.%m.%Y",
+    "%d %b %Y",
+    "%d %B %Y",
+    "%b %d, %Y",
+    "%B %d, %Y",
+)
 _START, _END = r"from|begin|start( ?date)?|date ?(from|start)", r"to|end( ?date)?|date ?(to|end)"
 _SINGLE = r"(.* )?date|date .*|datetime|time(stamp)?|day|year"
 
@@ -75,12 +89,18 @@ def _date_fields(layer: VectorLayer) -> list[str]:
 def _column(layer: VectorLayer, field: str) -> np.ndarray:
     """(start or end, row) days; NaT where a row has no date."""
     texts, rows = np.unique(column_text(layer.attributes[field]), return_inverse=True)
-    spans = np.full((len(texts), 2), "NaT", "datetime64[D]")
-    for index, text in enumerate(texts.tolist()):
-        try:
-            spans[index] = "NaT" if text.casefold() in NULLS else _span(text)
-        except ValueError:
-            raise HemsegError(
-                f"the field {field!r} of {layer.name} holds {text!r}; write dates with the year first, as in 2024-05-31"
-            ) from None
-    return spans[rows].T
+    dated = np.array([text.casefold() not in NULLS for text in texts])
+    readings: dict[bytes, np.ndarray] = {}
+    for form in ("", *_OTHER_FORMS):
+        spans = np.full((len(texts), 2), "NaT", "datetime64[D]")
+        with suppress(ValueError):
+            days = [datetime.strptime(text, form).isoformat() if form else text for text in texts[dated].tolist()]
+            spans[dated] = np.reshape([_span(day) for day in days], (-1, 2))
+            readings[spans.tobytes()] = spans
+    if len(readings) != 1:
+        odd = next((text for text in texts[dated].tolist() if not _DATE.fullmatch(text.casefold())), texts[-1])
+        raise HemsegError(
+            f"the field {field!r} of {layer.name} holds '{odd}', which is no date or could be two; "
+            "write dates with the year first, as in 2024-05-31"
+        )
+    return readings.popitem()[1][rows].T
