@@ -12,8 +12,8 @@ from hemseg.edges import estimators
 from hemseg.edges.restorer import Restorer, fit_restorer
 from hemseg.errors import HemsegError
 from hemseg.io.read.adapters import as_scene
-from hemseg.tiling.grid import Window
 from hemseg.tiling.job import Job, Layer, tile_size
+from hemseg.tiling.sampling import far_apart_first
 from hemseg.tiling.scene import Scene
 
 if TYPE_CHECKING:
@@ -104,7 +104,7 @@ def _sample_windows(scene: Scene) -> np.ndarray:
     """(band, window, y, x) values from all over the scene, preferring windows that are neither nodata nor fill."""
     wanted = min(_WINDOWS, _MOST_SAMPLE_VALUES // (len(scene.bands) * _WINDOW_SIDE**2))
     kept: list[tuple[float, np.ndarray]] = []
-    for reads, window in enumerate(sorted(scene.grid.tiles(_WINDOW_SIDE), key=_spread_rank), start=1):
+    for reads, window in enumerate(far_apart_first(scene.grid.tiles(_WINDOW_SIDE)), start=1):
         values = scene.read(window)
         if not np.isnan(values[0]).all():
             kept = sorted([*kept, (_liveliness(values), values)], key=lambda pair: -pair[0])[:wanted]
@@ -116,11 +116,6 @@ def _sample_windows(scene: Scene) -> np.ndarray:
     for index, (_, values) in enumerate(kept):
         windows[:, index, : values.shape[1], : values.shape[2]] = values
     return windows
-
-
-def _spread_rank(window: Window) -> float:
-    """An order in which any first few windows lie far apart (the plastic number's low-discrepancy sequence)."""
-    return (0.7548776662 * window.top + 0.5698402910 * window.left) / _WINDOW_SIDE % 1
 
 
 def _liveliness(values: np.ndarray) -> float:

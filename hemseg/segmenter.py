@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self, cast
 from hemseg.errors import HemsegError
 from hemseg.io.labels.samples import open_samples
 from hemseg.io.read.adapters import as_scene
-from hemseg.io.read.bands import match_bands
+from hemseg.io.read.bands.matching import match_bands
 from hemseg.learning import fitting
 from hemseg.learning.options import FitOptions
 from hemseg.learning.settings import Settings

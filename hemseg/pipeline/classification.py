@@ -14,8 +14,9 @@ from hemseg.delivery import sieve
 from hemseg.errors import HemsegError, SamplesElsewhereError
 from hemseg.io.labels.samples import open_samples
 from hemseg.io.read.adapters import as_scene
+from hemseg.io.read.inputs import expand_patterns, scene_stem
 from hemseg.io.read.options import ReadOptions
-from hemseg.io.read.scenes import expand_patterns, open_files, scene_stem
+from hemseg.io.read.scenes import open_files
 from hemseg.io.write.claims import one_run
 from hemseg.io.write.outputs import check_formats, write_job
 from hemseg.io.write.targets import check_targets

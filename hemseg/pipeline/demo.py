@@ -6,7 +6,8 @@ import numpy as np
 from rasterio.crs import CRS
 from rasterio.transform import from_origin
 
-from hemseg.io.read.stack import Band, BandStack, MemorySource
+from hemseg.io.read.blocks import MemorySource
+from hemseg.io.read.stack import Band, BandStack
 from hemseg.io.write.claims import one_run
 from hemseg.io.write.outputs import write_job
 from hemseg.io.write.targets import check_targets, make_folder

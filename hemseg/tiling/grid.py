@@ -70,6 +70,17 @@ class Grid:
     def whole(self) -> Window:
         return Window(0, 0, self.height, self.width)
 
+    @property
+    def unit(self) -> str:
+        """The unit of the CRS, such as "metre" or "degree"; "" if there is none."""
+        return "" if not self.crs else "degree" if self.crs.is_geographic else self.crs.linear_units
+
+    def part(self, window: Window) -> "Grid":
+        """The grid of a window, which may reach beyond this one."""
+        if window == self.whole:
+            return self
+        return Grid(*window.shape, self.transform * Affine.translation(window.left, window.top), self.crs)
+
     def tiles(self, height: int, width: int | None = None, touching: Window | None = None) -> list[Window]:
         """Tiles anchored at the origin, row by row: all of them, or those that meet `touching`."""
         width = width or height

@@ -107,15 +107,15 @@ class Resampler:
     def to_source(self, rows: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Fractional rows and columns of the target as the source's; NaN where its CRS has no place for them."""
         if self.same_crs:
-            return (self.relative * (columns, rows))[::-1]  # type: ignore[operator]
+            return _apply(self.relative, columns, rows)[::-1]
         assert self.source.crs and self.target.crs
         transformer = _transformer(self.target.crs.to_wkt(), self.source.crs.to_wkt())
-        xs, ys = transformer.transform(*self.target.transform * (columns, rows))
+        xs, ys = transformer.transform(*_apply(self.target.transform, columns, rows))
         xs, ys = (np.where(np.isfinite(xs) & np.isfinite(ys), each, np.nan) for each in (xs, ys))
         if self.source.crs.is_geographic:  # its longitudes may run past 180°
             middle = (self.source.transform * (self.source.width / 2, self.source.height / 2))[0]
             xs = (xs - middle + 180) % 360 + middle - 180
-        return (~self.source.transform * (xs, ys))[::-1]
+        return _apply(~self.source.transform, xs, ys)[::-1]
 
     def _centres(self, window: Window) -> tuple[np.ndarray, ...]:
         """Where the window's pixel centres lie in the source, as arrays that broadcast to its shape."""
@@ -139,6 +139,10 @@ class Resampler:
             down, across = np.nonzero(bent[np.ix_(*cells)])
             places[0][down, across], places[1][down, across] = self.to_source(rows[down], columns[across])
         return tuple(places)
+
+
+def _apply(transform: Any, xs: np.ndarray, ys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return transform * (xs, ys)
 
 
 def _between(values: np.ndarray, knots: np.ndarray, places: np.ndarray) -> np.ndarray:

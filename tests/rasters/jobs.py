@@ -8,6 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from hemseg.io.read.adapters import as_scene
+from hemseg.io.read.options import ReadOptions
+from hemseg.io.read.scenes import open_files
 from hemseg.legend import Legend
 from hemseg.tiling.job import Job, Layer
 
@@ -21,6 +23,13 @@ def pixels(bands=3, height=70, width=90, seed=0, dtype="uint16"):
 def whole(data):
     scene = as_scene(data)
     return scene.read(scene.grid.whole)
+
+
+def observed(data, **options):
+    scene = (
+        open_files(data if isinstance(data, list) else [data], ReadOptions(**options)) if options else as_scene(data)
+    )
+    return scene.observations(scene.grid.whole)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import xarray as xr
 
 from hemseg.errors import HemsegError
 from hemseg.io.read.adapters import as_scene
-from hemseg.io.read.bands import match_bands
+from hemseg.io.read.bands.matching import match_bands
 from tests.rasters.jobs import whole
 
 

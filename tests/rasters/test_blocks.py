@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from hemseg.errors import HemsegError
+from hemseg.io.labels.maps import open_map
 from hemseg.io.read import blocks
 from hemseg.io.read.adapters import as_scene
 from hemseg.io.read.rasters import RasterFile
@@ -59,29 +60,29 @@ class Counting(blocks.Source):
 
 
 @pytest.mark.parametrize(("block_shape", "repeats"), [((512, 512), 4 * 22), ((64, 10980), 0), ((1024, 1024), 4 * 11)])
-def test_a_large_scene_decodes_twice_only_where_lanes_meet(block_shape, repeats):
+def test_a_large_scene_decodes_twice_only_where_strips_meet(block_shape, repeats):
     source = Counting(block_shape)
     scene = BandStack("large", source.grid, [Band(source, index) for index in range(4)])
-    job, (reader,) = Job(scene, (), None, "", halo=16), scene.groups[0][1].readers
+    job, ((reader, places),) = Job(scene, (), None, "", halo=16), scene.groups[0].runs
     for window in job.windows():
-        list(reader.pieces(job.padded(window)))
+        list(reader.pieces(job.padded(window), places))
     assert source.loads.total() - len(source.loads) <= repeats
     assert blocks._blocks.currsize <= blocks._blocks.budget
-    assert reader.lane_bytes < 200 * blocks.MIB
+    assert reader.strip_bytes < 200 * blocks.MIB
 
 
 def test_a_rewritten_file_is_never_served_from_the_cache(tmp_path):
     path = write_raster(tmp_path / "a.tif", pixels())
     whole(path)
-    unread = as_scene(write_raster(path, pixels(seed=1), nodata=0))
-    assert_array_equal(whole(path), pixels(seed=1))
+    unread = open_map(write_raster(path, pixels(1, seed=1), nodata=0))
+    assert_array_equal(whole(path), pixels(1, seed=1))
     write_raster(path, pixels(seed=2), compress="lzw")
     with pytest.raises(HemsegError, match="has changed"):
-        whole(unread)
+        unread.read(unread.grid.whole)
 
 
 def test_the_nodata_log_only_samples_a_large_scene(tmp_path, loads, caplog):
     caplog.set_level(logging.INFO, "hemseg")
     as_scene(write_raster(tmp_path / "a.tif", np.tri(6000, dtype="uint8"), nodata=0, compress="zstd", **TILED))
     assert "pixels in a sample" in caplog.text
-    assert 0 < loads.total() <= 16
+    assert 0 < loads.total() <= 80 < (6000 / 256) ** 2 / 6

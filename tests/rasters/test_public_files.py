@@ -32,7 +32,7 @@ pytestmark = needs_data
         ("formats/corn-kernel-hyperspectral.raw", 580, False),
         ("formats/aquileia_s2.tif", 12, True),
         ("formats/cog_gcps.tif", 1, True),
-        ("formats/lc.tif", 1, True),
+        ("formats/lc.tif", 1, False),
         ("upstream/chiapas/LE70220491999322EDC01_stack.gtif", 7, False),
         ("upstream/leipzig/leipzig_raster.tif", 8, False),
     ],

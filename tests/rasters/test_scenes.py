@@ -20,7 +20,7 @@ from hemseg.io.read.options import ReadOptions
 from hemseg.io.read.scenes import open_files
 from hemseg.tiling.grid import Window
 from tests.helpers import UTM, write_raster
-from tests.rasters.jobs import pixels, whole
+from tests.rasters.jobs import observed, pixels, whole
 
 COLLAR = np.add.outer(np.arange(70), np.arange(90)) < 30
 
@@ -94,7 +94,7 @@ def test_an_undeclared_collar_is_counted_and_can_be_overridden(tmp_path, caplog)
     assert f"Nodata: {COLLAR.sum()} of 6,300 pixels (" in caplog.text
     assert_array_equal(read(path, nodata="none"), values)
     assert_array_equal(read(path, nodata=7), with_gaps(values, (values == 7).any(0)))
-    assert_array_equal(read(write_raster(tmp_path / "photo.tif", values, crs=None)), values)
+    assert_array_equal(read(write_raster(tmp_path / "photo.tif", values, crs=None)), with_gaps(values, COLLAR))
 
 
 @pytest.mark.parametrize(("dtype", "fill"), [("float32", -9999), ("int16", -9999), ("int16", -32768)])
@@ -115,7 +115,8 @@ def test_gaps_in_some_bands_stay_put_and_the_log_names_the_worst(tmp_path, caplo
     values[0, 5, 5], values[1, 10:20, 3], values[2, 40, 40] = np.inf, np.nan, -1
     path = write_raster(tmp_path / "a.tif", values, ("red", "nir", "swir"), nodata=-1)
     assert_array_equal(read(path), with_gaps(values, ~(np.isfinite(values) & (values > 0)).all(0)))
-    assert "Nodata: 12 of 6,300 pixels (0.2%); nir costs the most, 10" in caplog.text
+    assert "Gaps in some bands: 12 of 6,300 pixels (0.2%); nir lacks the most, 10" in caplog.text
+    assert_array_equal(observed(path), with_gaps(values, ~(np.isfinite(values) & (values > 0))))
     assert np.isnan(read(path, bands="red")).sum() == 1
 
 
@@ -257,7 +258,7 @@ def test_580_bands_are_read_and_2001_refused(tmp_path):
         ({"bands": "B9"}, "no band 'B9'.*1 to 3"),
         ({"bands": "0"}, "no band '0'"),
         ({"bands": "1,1-2"}, "twice"),
-        ({"nodata": "blank"}, "one number or 'none'"),
+        ({"nodata": "blank"}, "numbers with commas between, or 'none'"),
         ({"scale": "1,2"}, "2 values for 3 bands"),
         ({"scale": 0}, "erase"),
         ({"offset": "nan"}, "takes numbers"),
@@ -278,8 +279,8 @@ def test_bad_options_are_named(tmp_path, monkeypatch, options, message):
 @pytest.mark.parametrize(
     ("profile", "message"),
     [
-        ({"crs": "EPSG:32631"}, "differ in CRS"),
-        ({"transform": UTM["transform"] * Affine.translation(81, 0)}, "covers 10%.*gdalbuildvrt"),
+        ({"crs": "EPSG:32631"}, "too far apart"),
+        ({"transform": UTM["transform"] * Affine.translation(81, 0), "descriptions": "abc"}, "covers 10%"),
         ({"dtype": "complex64"}, "amplitude"),
     ],
 )
@@ -345,4 +346,4 @@ def test_command_line_options_become_read_options():
     typed = "--bands B2,4 --nodata -9999 --mask m.tif:2 --mask-bits 1,3 --scale 1e-4 --offset -0.1 --resolution 20"
     for arguments in (typed, ""):
         CliRunner().invoke(command, arguments, catch_exceptions=False)
-    assert seen == [ReadOptions(("B2", 4), -9999, "m.tif:2", None, (1, 3), 1e-4, -0.1, 20), ReadOptions()]
+    assert seen == [ReadOptions(("B2", 4), None, -9999, "m.tif:2", None, (1, 3), 1e-4, -0.1, 20), ReadOptions()]

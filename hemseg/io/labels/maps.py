@@ -12,8 +12,8 @@ from hemseg.errors import HemsegError
 from hemseg.io import legends
 from hemseg.io.read.adapters import array_bands, is_xarray
 from hemseg.io.read.blocks import Reader
+from hemseg.io.read.inputs import file_bands
 from hemseg.io.read.rasters import RasterFile, open_dataset
-from hemseg.io.read.scenes import file_bands
 from hemseg.io.read.stack import Band
 from hemseg.legend import Legend
 from hemseg.samples.fields import column_text

@@ -1,18 +1,16 @@
 """Scenes and results as lazy xarray objects."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import fields, replace
-from os import PathLike
-from pathlib import Path
+from dataclasses import fields
 from typing import Any
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import numpy as np
 import xarray as xr
 
 from hemseg.errors import HemsegError
-from hemseg.io.read.adapters import is_xarray, require_image
-from hemseg.io.read.bands import distinct_names
-from hemseg.io.read.chunked import ChunkedStack, job_arrays, scene_array, scene_behind
+from hemseg.io.read.bands.describing import Input
+from hemseg.io.read.chunked import ChunkedStack, job_arrays, scene_array
 from hemseg.io.read.coordinates import (
     GRID_MAPPING,
     grid_coordinates,
@@ -22,29 +20,49 @@ from hemseg.io.read.coordinates import (
     spatial_dims,
     with_grid_mapping,
 )
+from hemseg.io.read.inputs import open_inputs
 from hemseg.io.read.options import ReadOptions
-from hemseg.io.read.scenes import open_files
-from hemseg.io.read.screening import without_quality_bands
+from hemseg.io.read.scenes import assemble, scene_of_files
 from hemseg.io.read.stack import BandStack
 from hemseg.io.read.variables import variable_bands
 from hemseg.tiling.job import Job
-from hemseg.tiling.scene import Scene
+from hemseg.tiling.scene import Reading, Scene
 
 _DIMS = ("band", "y", "x")
+#: The scenes behind `open_scene`'s arrays, by Dask's name for each, which any change to an array replaces.
+_scenes: WeakValueDictionary[str, Scene] = WeakValueDictionary()
+#: What each of them was opened from, so that a saved model can have them read its own way.
+_origins: WeakKeyDictionary[Scene, tuple[list[Input], ReadOptions]] = WeakKeyDictionary()
 
 
-def open_scene(paths: str | Path | Sequence[str | Path], *, chunks: Any = None, **read_options: Any) -> xr.DataArray:
-    """Open files as one lazy (band, y, x) float32 array in physical units, with NaN for nodata.
+def open_scene(paths: Any, *, chunks: Any = None, **read_options: Any) -> xr.DataArray:
+    """Open files or products as one lazy (band, y, x) float32 array in physical units, with NaN for gaps.
 
-    `chunks` is the side of a chunk, a mapping such as {"y": 1024, "x": 1024}, or any form that Dask takes.
-    `read_options` are bands, nodata, mask, mask_values, mask_bits, scale, offset and resolution.
+    Parameters
+    ----------
+    paths : a path, pattern, URL or STAC item, or a list of them.
+    chunks : the side of a chunk, a mapping such as {"y": 1024, "x": 1024}, or any form that Dask takes.
+    **read_options : bands, aoi, nodata, mask, mask_values, mask_bits, scale, offset and resolution, as on the command
+        line. `aoi` may also be a GeoDataFrame or a shapely polygon.
+
+    Examples
+    --------
+    >>> scene = hemseg.open_scene("scene.tif", bands=["red", "nir", "NDVI"])
+    >>> scene.band.values.tolist()
+    ['red', 'nir', 'NDVI']
     """
     known = [field.name for field in fields(ReadOptions)]
     if unknown := sorted(set(read_options) - set(known)):
         raise HemsegError(f"open_scene has no option {unknown[0]!r}; it takes chunks, {', '.join(known)}")
-    scene = open_files([paths] if isinstance(paths, str | PathLike) else list(paths), ReadOptions(**read_options))
-    coordinates = grid_coordinates(scene.grid).assign_coords(band=list(scene.bands)).coords
-    array = xr.DataArray(scene_array(scene, _chunk_sizes(chunks)), coordinates, _DIMS, attrs={"_FillValue": np.nan})
+    options = ReadOptions(**read_options)
+    inputs = open_inputs(list(paths) if isinstance(paths, list | tuple) else [paths])
+    scene = scene_of_files(inputs, options, screen=True, like=None)
+    values = scene_array(scene, _chunk_sizes(chunks))
+    _scenes[values.name], _origins[scene] = scene, (inputs, options)
+    details = {key: [getattr(record, key) for record in scene.records] for key in ("common_name", "date", "side")}
+    labels = {"band": list(scene.bands)} | {key: ("band", column) for key, column in details.items() if any(column)}
+    attributes: dict[str, Any] = {"_FillValue": np.nan} | ({"nodata": "none"} if options.nodata == "none" else {})
+    array = xr.DataArray(values, grid_coordinates(scene.grid).assign_coords(labels).coords, _DIMS, attrs=attributes)
     array.name = None  # xarray would take Dask's
     array.encoding["grid_mapping"] = GRID_MAPPING
     return array
@@ -60,35 +78,47 @@ def _chunk_sizes(chunks: Any) -> Any:
     return (-1, chunks, chunks) if isinstance(chunks, int) else chunks
 
 
-def scene_of(data: Any, screen: bool) -> Scene:
-    """The scene in a DataArray, a Dataset or a bare Dask array: the files themselves, if nothing was changed."""
-    if not is_xarray(data):
-        require_image(data.shape)
-        data = xr.DataArray(data, dims=_DIMS[-data.ndim :]).rename(None)
-    members = variable_bands(data, "the array")
-    names = distinct_names([band.name for band in members])
-    members = [replace(band, name=name) for band, name in zip(members, names, strict=True)]
-    grid = read_grid(data)
-    files = scene_behind(data.data) if isinstance(data, xr.DataArray) and data.chunks and data.dims == _DIMS else None
-    as_opened = all((band.nodata, band.scale, band.offset) == (None, 1, 0) for band in members)
-    if files and as_opened and files.grid == grid and files.bands == tuple(np.ravel(data["band"])):
-        return files
-    arrays = [data] if isinstance(data, xr.DataArray) else data.data_vars.values()
-    kind = ChunkedStack if any(array.chunks for array in arrays) else BandStack
-    return kind("the array", grid, without_quality_bands(members) if screen else members)
+def scene_of(items: Sequence[Any], screen: bool, like: Reading | None) -> Scene:
+    """The scene in some DataArrays, Datasets or bare arrays on one grid."""
+    if len(items) == 1 and (files := _untouched(items[0])):
+        inputs, options = _origins[files]
+        return files if like in (None, Reading(), files.reading) else scene_of_files(inputs, options, screen, like)
+    labelled = [
+        item
+        if isinstance(item, xr.DataArray | xr.Dataset)
+        else xr.DataArray(item, dims=_DIMS[-item.ndim :]).rename(None)
+        for item in items
+    ]
+    bands = [band for data in labelled for band in variable_bands(data, "the array")]
+    kind = ChunkedStack if any(data.chunks for data in labelled) else BandStack
+    placed = [band.source.grid for band in bands if not band.source.grid.transform.is_identity]
+    if any(grid != placed[0] for grid in placed):
+        raise HemsegError("the bands in the list lie on different grids; bring them to one with rio.reproject_match")
+    return assemble("the array", [Input("", bands)], ReadOptions(), screen, like, kind)
+
+
+def _untouched(data: Any) -> Scene | None:
+    """The scene of an `open_scene` array whose values, names, grid and units are as it gave them."""
+    if not (isinstance(data, xr.DataArray) and data.dims == _DIMS and data.chunks):
+        return None
+    if not (files := _scenes.get(data.data.name)) or "band" not in data.coords:
+        return None
+    as_opened = all((band.nodata, band.scale, band.offset) == (None, 1, 0) for band in variable_bands(data, ""))
+    return files if as_opened and files.grid == read_grid(data) and files.bands == tuple(data["band"].values) else None
 
 
 def to_dataset(job: Job, like: Any = None) -> xr.Dataset:
     """A job's layers, not yet computed. If `like` is an xarray object, its spatial names and coordinates are kept."""
-    if is_xarray(like):
+    like = like[0] if isinstance(like, list | tuple) else like
+    if isinstance(like, xr.DataArray | xr.Dataset) and read_grid(like) == job.scene.grid:
         dims, like = spatial_dims(like), with_grid_mapping(like)
         mapping = like.rio.grid_mapping
         frame = {
             name: coordinate.variable
             for name, coordinate in like.coords.items()
-            if name == mapping or (coordinate.dims and set(coordinate.dims) <= set(dims))
+            if name in (mapping, "epsg") or (coordinate.dims and set(coordinate.dims) <= set(dims))
         }
-        if mapping in frame:  # slicing leaves the stored transform behind
+        if mapping in frame or job.scene.grid.crs:  # slicing leaves the stored transform behind
             fresh = grid_coordinates(job.scene.grid)
             frame[mapping] = fresh[GRID_MAPPING].variable
             frame |= {

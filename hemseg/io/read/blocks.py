@@ -1,7 +1,14 @@
-"""Where pixels come from, and the one cache that lets each block be decoded once."""
+"""Where pixels come from, and the one cache that lets each block be decoded once.
+
+GDAL's own cache belongs to a dataset handle, and a handle to one thread. Tiles overlap by their halos, so with that
+cache each thread decodes the blocks that it shares with another again.
+"""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from hashlib import sha256
+from math import inf
 from pathlib import Path
 from threading import Condition
 from typing import Any, NamedTuple
@@ -10,21 +17,66 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 from cachetools import LRUCache, cached
+from numpy.typing import DTypeLike
 
+from hemseg.errors import HemsegError
 from hemseg.tiling.grid import Grid, Window
+from hemseg.tiling.job import STRIP_WIDTH
 
 MIB = 1 << 20
 _CACHE_FLOOR, _CACHE_CAP = 64 * MIB, 768 * MIB
-_TILE, _LANE = 512, 4096
+_TILE = 512
 #: Nothing measured is this large: beyond it lie infinities and undeclared fill values such as -3.4e38.
 _HUGE = 1e30
 
+#: Takes one band's stored (y, x) values, and gives where they are gaps; None if that is plainly nowhere.
+GapTest = Callable[[np.ndarray], np.ndarray | None]
+
+
+@dataclass(frozen=True)
+class Invalid:
+    """The `GapTest` for these `values`, and any below `low` or above `high`. NaN needs no test."""
+
+    values: tuple[float, ...] = ()
+    low: float = -inf
+    high: float = inf
+
+    def __call__(self, band: np.ndarray) -> np.ndarray | None:
+        floats = band.dtype.kind == "f"
+        if not (floats or self.values or self.low > -inf or self.high < inf):
+            return None
+        low, high, gaps = max(self.low, -_HUGE), min(self.high, _HUGE), None
+        least, most = np.fmin.reduce(band, None), np.fmax.reduce(band, None)
+        with np.errstate(over="ignore"):
+            if float(least) < low or float(most) > high:
+                gaps = (band < low) | (band > high) | np.isinf(band)
+            for value in self.values:
+                if least <= value <= most and (floats or float(value).is_integer()):
+                    gaps = union(gaps, band == (value if floats else int(value)))
+        return gaps
+
+
+def union(first: np.ndarray | None, second: np.ndarray | None) -> np.ndarray | None:
+    if first is None or second is None:
+        return second if first is None else first
+    return first | second
+
 
 class Block(NamedTuple):
-    """(band, y, x) values as stored, and the (y, x) pixels that are nodata, if any are."""
+    """(band, y, x) values as stored, and their gaps if there are any: (y, x) for all bands, or (band, y, x)."""
 
     values: np.ndarray
     gaps: np.ndarray | None = None
+
+    def part(self, bands: slice | list[int], rows: slice = slice(None), columns: slice = slice(None)) -> "Block":
+        gaps = None if self.gaps is None else self.gaps[..., rows, columns]
+        return Block(self.values[bands, rows, columns], gaps[bands] if gaps is not None and gaps.ndim == 3 else gaps)
+
+
+def as_slice(places: Sequence[int]) -> slice | list[int]:
+    """An index for these places that makes no copy if they are consecutive."""
+    span = range(places[0], places[-1] + 1)
+    return slice(span.start, span.stop) if tuple(places) == tuple(span) else list(places)
 
 
 class Source(ABC):
@@ -35,6 +87,8 @@ class Source(ABC):
     dtype: np.dtype
     #: (rows, columns) of the pieces to decode and cache; None if the pixels are in memory already.
     block_shape: tuple[int, int] | None = None
+    #: The path or URL that it is read from, and the files on disk behind that. An array has neither.
+    address: str = ""
     files: tuple[Path, ...] = ()
     #: Whether `load` may report gaps, from a mask or alpha band.
     masked: bool = False
@@ -51,26 +105,82 @@ class Source(ABC):
         """Text that changes when the pixels may have."""
 
 
-class Reader:
-    """Some bands of a source, read through the cache."""
+def require_real(name: str, dtype: DTypeLike) -> None:
+    kind = np.dtype(dtype).kind
+    if kind == "c":
+        raise HemsegError(f"{name} holds complex values, but bands must be real; take the amplitude first")
+    if kind not in "biuf":
+        raise HemsegError(f"{name} holds values of type {np.dtype(dtype)}, but bands must be numbers")
 
-    def __init__(self, source: Source, indices: Sequence[int], nodata: Sequence[float | None] | None = None) -> None:
+
+class MemorySource(Source):
+    """A (band, y, x) NumPy array, masked or not, whose first pixel lies at the (row, column) `origin` of the grid."""
+
+    def __init__(self, name: str, array: np.ndarray, grid: Grid, origin: tuple[int, int] = (0, 0)) -> None:
+        require_real(name, array.dtype)
+        self.name, self.array, self.grid, self.dtype, self.origin = name, array, grid, array.dtype, origin
+        self.masked = np.ma.isMaskedArray(array)
+
+    def load(self, indices: tuple[int, ...], window: Window) -> Block:
+        return unmasked(self.array[as_slice(indices), *window.moved(-self.origin[0], -self.origin[1]).slices])
+
+    def fingerprint(self) -> str:
+        digest = sha256(repr((self.array.shape, self.dtype)).encode())
+        for window in self.grid.tiles(_TILE):
+            for part in self.load(tuple(range(len(self.array))), window):
+                digest.update(b"" if part is None else np.ascontiguousarray(part).data)
+        return digest.hexdigest()
+
+
+def unmasked(array: np.ndarray) -> Block:
+    return Block(np.ma.getdata(array), np.ma.getmaskarray(array) if np.ma.is_masked(array) else None)
+
+
+class Reader:
+    """Some bands of a source, read through the cache. Each has a nodata value, or a test for its gaps."""
+
+    def __init__(self, source: Source, indices: Sequence[int], nodata: Sequence[GapTest | float | None] = ()) -> None:
         self.source, self.indices = source, tuple(indices)
-        self.nodata = tuple(nodata or [None] * len(indices))
+        self.tests = [
+            test if callable(test) else Invalid(() if test is None else (test,))
+            for test in nodata or [None] * len(indices)
+        ]
         # Never derived from the file's name or date, so a rewritten file cannot meet its old blocks.
         self.key = uuid4().hex
 
-    def pieces(self, window: Window) -> Iterator[tuple[tuple[slice, slice], Block]]:
+    def read(self, window: Window) -> Block:
+        """A new copy of `window` as stored, and the (y, x) pixels that have a gap in any band."""
+        values, gaps = np.empty((len(self.indices), *window.shape), self.source.dtype), np.zeros(window.shape, bool)
+        for place, piece in self.pieces(window, range(len(self.indices))):
+            values[:, *place] = piece.values
+            if piece.gaps is not None:
+                gaps[place] = piece.gaps if piece.gaps.ndim == 2 else piece.gaps.any(0)
+        for band, test in zip(values, self.tests, strict=True):
+            for found in (test(band), np.isnan(band) if band.dtype.kind == "f" else None):
+                gaps |= False if found is None else found
+        return Block(values, gaps if gaps.any() else None)
+
+    def copy_to(self, out: np.ndarray, window: Window, places: Sequence[int], source_gaps: bool = True) -> None:
+        """Cast the bands at these `places` among `indices` into the float array `out`, with NaN for gaps."""
+        for place, piece in self.pieces(window, places):
+            part = out[:, *place]
+            with np.errstate(over="ignore"):  # what overflows float32 is a gap
+                part[:] = piece.values
+            if source_gaps and piece.gaps is not None:
+                np.copyto(part, np.nan, where=piece.gaps)
+            for band, stored, number in zip(part, piece.values, places, strict=True):
+                if (gaps := self.tests[number](stored)) is not None:
+                    np.copyto(band, np.nan, where=gaps)
+
+    def pieces(self, window: Window, places: Sequence[int]) -> Iterator[tuple[tuple[slice, slice], Block]]:
         """The parts of `window`, each with its place in it. They belong to the cache: do not change them."""
         shape = self.source.block_shape
-        if shape is None or self._is_many_whole_blocks(window, shape):
-            yield window.within(window), self.decode(window)
+        if shape is None or (len(places) == len(self.indices) and self._is_many_whole_blocks(window, shape)):
+            yield window.within(window), self.source.load(tuple(self.indices[place] for place in places), window)
             return
         for extent in self.source.grid.tiles(*shape, touching=window):
-            values, gaps = _cached_block(self, extent)
             shared = extent.overlap(window)
-            rows, columns = shared.within(extent)
-            yield shared.within(window), Block(values[:, rows, columns], None if gaps is None else gaps[rows, columns])
+            yield shared.within(window), _cached_block(self, extent).part(as_slice(places), *shared.within(extent))
 
     def _is_many_whole_blocks(self, window: Window, shape: tuple[int, int]) -> bool:
         """Such a read is part of one pass over the source, which the cache would only slow."""
@@ -80,50 +190,13 @@ class Reader:
         )
         return aligned and window.shape[0] * window.shape[1] >= 16 * shape[0] * shape[1]
 
-    def read(self, window: Window) -> Block:
-        """A new copy of `window`."""
-        values = np.empty((len(self.indices), *window.shape), self.source.dtype)
-        return Block(values, self.copy_to(values, None, window))
-
-    def copy_to(self, values: np.ndarray, gaps: np.ndarray | None, window: Window) -> np.ndarray | None:
-        """Cast `window` into `values` in one pass, and return `gaps` with this window's added."""
-        for place, piece in self.pieces(window):
-            with np.errstate(over="ignore"):  # what overflows float32 is a gap
-                values[:, *place] = piece.values
-            if piece.gaps is not None:
-                gaps = np.zeros(window.shape, bool) if gaps is None else gaps
-                gaps[place] |= piece.gaps
-        return gaps
-
-    def decode(self, window: Window) -> Block:
-        values, gaps = self.source.load(self.indices, window)
-        for band, nodata in zip(values, self.nodata, strict=True):
-            gaps = union(gaps, band_gaps(band, nodata))
-        return Block(values, gaps if gaps is not None and gaps.any() else None)
-
     @property
-    def lane_bytes(self) -> int:
-        """What the cache must hold for no block to be decoded twice within a lane of tiles."""
+    def strip_bytes(self) -> int:
+        """What the cache must hold for no block to be decoded twice within a strip of tiles."""
         height, width = self.source.block_shape or (0, 0)
         rows = min(self.source.grid.height, max(_TILE, height) + 2 * height + min(height, _TILE))
-        columns = min(self.source.grid.width, max(_LANE, width) + 2 * width)
+        columns = min(self.source.grid.width, max(STRIP_WIDTH, width) + 2 * width)
         return rows * columns * len(self.indices) * self.source.dtype.itemsize
-
-
-def band_gaps(band: np.ndarray, nodata: float | None) -> np.ndarray | None:
-    """Where one band holds no measurement; None if that is plainly nowhere."""
-    if band.dtype.kind != "f":
-        return band == int(nodata) if nodata is not None and float(nodata).is_integer() else None
-    with np.errstate(over="ignore"):
-        usable = float(band.min()) > -_HUGE and float(band.max()) < _HUGE
-        gaps = None if usable else ~(np.abs(band) < _HUGE)
-        return union(gaps, band == nodata) if nodata is not None and abs(nodata) < _HUGE else gaps
-
-
-def union(first: np.ndarray | None, second: np.ndarray | None) -> np.ndarray | None:
-    if first is None or second is None:
-        return second if first is None else first
-    return first | second
 
 
 def cache_shape(native: tuple[int, int], grid: Grid, pixel_bytes: int) -> tuple[int, int]:
@@ -134,24 +207,6 @@ def cache_shape(native: tuple[int, int], grid: Grid, pixel_bytes: int) -> tuple[
     height = min(height, max(1, _CACHE_CAP // 3 // (width * pixel_bytes)))  # a file may be one huge block
     rows = min(64 if striped else 256, 16 * MIB // (width * pixel_bytes))
     return min(height * max(1, rows // height), grid.height), width
-
-
-def sample_windows(grid: Grid, block_shape: tuple[int, int], pixel_bytes: int) -> list[Window]:
-    """The whole of a small scene; of a large one, a few blocks spread over it."""
-    if grid.height * grid.width * pixel_bytes <= 32 * MIB:
-        return grid.tiles(_TILE)
-    height, width = min(block_shape[0], _TILE), min(block_shape[1], _TILE)
-    count = int(np.clip(32 * MIB // (block_shape[0] * block_shape[1] * pixel_bytes), 4, 16))
-    steps = np.arange(count) + 0.5
-    spots = zip((steps / count * grid.height).astype(int), (steps * 0.618034 % 1 * grid.width).astype(int), strict=True)
-    pixels = [Window(int(row), int(column), int(row) + 1, int(column) + 1) for row, column in spots]
-    return sorted({grid.tiles(height, width, touching=pixel)[0] for pixel in pixels})
-
-
-def sample(source: Source, indices: Sequence[int]) -> np.ndarray:
-    """(band, pixel) stored values from a bounded sample."""
-    windows = sample_windows(source.grid, source.block_shape or (_TILE, _TILE), len(indices) * source.dtype.itemsize)
-    return np.hstack([source.load(tuple(indices), window).values.reshape(len(indices), -1) for window in windows])
 
 
 class _Blocks(LRUCache):
@@ -165,7 +220,7 @@ class _Blocks(LRUCache):
     def serve(self, reader: Reader) -> None:
         if reader.key not in self.readers:
             self.readers[reader.key] = reader
-            self.budget = max(_CACHE_FLOOR, sum(alive.lane_bytes for alive in self.readers.values()))
+            self.budget = max(_CACHE_FLOOR, sum(alive.strip_bytes for alive in self.readers.values()))
 
     def __setitem__(self, key: Any, block: Block) -> None:
         super().__setitem__(key, block)
@@ -180,4 +235,5 @@ _blocks, _turn = _Blocks(), Condition()
 def _cached_block(reader: Reader, extent: Window) -> Block:
     with _turn:
         _blocks.serve(reader)
-    return reader.decode(extent)
+    values, gaps = reader.source.load(reader.indices, extent)
+    return Block(values, gaps if gaps is not None and gaps.any() else None)

@@ -1,10 +1,9 @@
-"""Scenes whose pixels are Dask arrays, and jobs as Dask graphs."""
+"""Scenes whose pixels are Dask arrays, and scenes and jobs as Dask arrays."""
 
-from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import accumulate, product
+from itertools import accumulate
 from math import isqrt
 from operator import getitem
 from typing import Any
@@ -13,87 +12,97 @@ from uuid import uuid4
 import dask
 import dask.array as da
 import numpy as np
-from dask.highlevelgraph import HighLevelGraph
-from dask.task_spec import DataNode, List, Task, TaskRef
 
-from hemseg.io.read.blocks import MIB
-from hemseg.io.read.stack import Band, BandStack, MemorySource
+from hemseg.io.read.blocks import MIB, MemorySource
+from hemseg.io.read.gaps.counts import require_data
+from hemseg.io.read.gaps.fill import Fill
+from hemseg.io.read.stack import Band, BandStack, with_sources
 from hemseg.io.read.variables import LazyVariable
 from hemseg.tiling.grid import Grid, Window
 from hemseg.tiling.job import Job, Layer, Tile
-from hemseg.tiling.scene import Scene
+from hemseg.tiling.scene import Scene, blank_incomplete
 
 _CHUNK_BYTES = 128 * MIB
+_CUBE = np.empty((0, 0, 0), np.float32)
+
+#: Where the chunks of each axis begin, and where the last ends.
+Edges = Sequence[Sequence[int]]
+
+
+def _edges(chunks: Sequence[Sequence[int]]) -> Edges:
+    return [[0, *accumulate(sizes)] for sizes in chunks]
+
+
+def _window(edges: Edges, block_id: Sequence[int]) -> Window:
+    (top, bottom), (left, right) = (axis[at : at + 2] for axis, at in zip(edges[-2:], block_id[-2:], strict=True))
+    return Window(top, left, bottom, right)
+
+
+def _shared(value: Any) -> Any:
+    """A value that every task of a graph needs, which the graph then holds once."""
+    return dask.delayed(value, name=f"shared-{uuid4().hex}", traverse=False)
 
 
 class ChunkedStack(BandStack):
     """Bands of which some are Dask arrays."""
 
     @cached_property
-    def chunked(self) -> da.Array:
+    def chunked_observations(self) -> da.Array:
         cubes = [_cube(source) for source in self.origins]
-        # Sources are left out, for a task must not hold the graph that it is part of.
-        recipe = [(self.origins.index(b.source), b.index, b.nodata, b.scale, b.offset) for b in self.members]
-        collar: Any = ()
-        if self.may_have_collar:
-            corners = [cube[:, :: max(1, self.grid.height - 1), :: max(1, self.grid.width - 1)] for cube in cubes]
-            collar = dask.delayed(_collar)(recipe, self.grid.crs, *corners)
-        axes = [item for number, cube in enumerate(cubes) for item in (cube, (f"band {number}", "y", "x"))]
-        return da.blockwise(
-            *(_decode, ("band", "y", "x"), *axes),
-            **{"recipe": recipe, "collar": collar, "new_axes": {"band": len(self.bands)}, "concatenate": True},
-            meta=np.empty((0, 0, 0), np.float32),
+        chunks = max((cube.chunks[1:] for cube in cubes), key=lambda sizes: len(sizes[0]) * len(sizes[1]))
+        # Sources are replaced by their numbers, or each task would hold the whole graph that it is part of.
+        bands = [with_sources(band, self.origins.index) for band in self.members]
+        return da.map_blocks(
+            _observe_chunk,
+            *(cube.rechunk((-1, *chunks)) for cube in cubes),
+            layout=_shared((self.grid, bands, _edges(chunks))),
+            fills=dask.delayed(_survey)(_shared(self)),
+            chunks=((len(bands),), *chunks),
+            meta=_CUBE,
             name=f"scene-{uuid4().hex}",
         )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "chunked_observations"}
 
 
 def _cube(source: Any) -> da.Array:
     if isinstance(source, LazyVariable):
         return source.cube(source.variable if source.variable.chunks else source.variable.chunk("auto"))
-    return da.from_array(source.array, name=False)
+    return da.from_array(source.array, chunks=-1, name=False)
 
 
-def _in_memory(cubes: Sequence[np.ndarray], recipe: list[tuple], crs: Any = None) -> BandStack:
-    grid = Grid(cubes[0].shape[1], cubes[0].shape[2], crs=crs)
-    sources = [MemorySource("the array", cube, grid) for cube in cubes]
-    return BandStack("the array", grid, [Band(sources[origin], index, "", *rest) for origin, index, *rest in recipe])
+def _survey(scene: BandStack) -> list[Fill]:
+    """The one task that looks beyond a chunk. It computes the few chunks that it needs by itself."""
+    require_data(scene)
+    return [group.fill for group in scene.groups]
 
 
-def _collar(recipe: list[tuple], crs: Any, *corners: np.ndarray) -> tuple[float, ...]:
-    return _in_memory(corners, recipe, crs).collar
-
-
-def _decode(*cubes: np.ndarray, recipe: list[tuple], collar: tuple[float, ...]) -> np.ndarray:
-    scene = _in_memory(cubes, recipe)
-    scene.known_collar = collar
-    return scene.read(scene.grid.whole)
+def _observe_chunk(
+    *cubes: np.ndarray, layout: tuple[Grid, list[Band], Edges], fills: list[Fill], block_id: tuple[int, int, int]
+) -> np.ndarray:
+    grid, bands, edges = layout
+    window = _window(edges, block_id)
+    sources = [MemorySource("the array", cube, grid, window[:2]) for cube in cubes]
+    scene = BandStack("the array", grid, [with_sources(band, sources.__getitem__) for band in bands])
+    for group, fill in zip(scene.groups, fills, strict=True):
+        group.known_fill = fill
+    return scene.observations(window)
 
 
 def scene_array(scene: Scene, chunks: Any) -> da.Array:
-    """A scene's (band, y, x) values. `scene_behind` knows the array for as long as nothing is done to it."""
-    name, shape = f"open-scene-{uuid4().hex}", (len(scene.bands), *scene.grid.shape)
+    """A scene's (band, y, x) observations."""
     if chunks is None:
         side = _chunk_side(scene.grid, 512 if len(scene.bands) <= 128 else 128, 4 * len(scene.bands))
         chunks = (-1, side, side)
-    sizes = da.core.normalize_chunks(chunks, shape, dtype=np.float32)
-    shared = dask.delayed(scene, name=f"files-{name}", traverse=False)
-    edges = [[0, *accumulate(axis)] for axis in sizes]
-    meta = np.empty((0, 0, 0), np.float32)
-    array = da.map_blocks(_read_chunk, shared, edges=edges, chunks=sizes, meta=meta, name=name)
-    array.dask.layers[array.name].scene = scene
-    return array
+    sizes = da.core.normalize_chunks(chunks, (len(scene.bands), *scene.grid.shape), dtype=np.float32)
+    name = f"open-scene-{uuid4().hex}"
+    return da.map_blocks(_read_chunk, _shared(scene), edges=_edges(sizes), chunks=sizes, meta=_CUBE, name=name)
 
 
-def _read_chunk(scene: Scene, edges: list[list[int]], block_id: tuple[int, int, int]) -> np.ndarray:
-    (first, last), (top, bottom), (left, right) = (axis[i : i + 2] for axis, i in zip(edges, block_id, strict=True))
-    values = scene.read(Window(top, left, bottom, right))
+def _read_chunk(scene: Scene, edges: Edges, block_id: tuple[int, int, int]) -> np.ndarray:
+    values, (first, last) = scene.observations(_window(edges, block_id)), edges[0][block_id[0] : block_id[0] + 2]
     return values if last - first == len(values) else values[first:last].copy()
-
-
-def scene_behind(array: Any) -> Scene | None:
-    """Any change to a Dask array gives it a new name, under which there is no scene."""
-    layer = array.dask.layers.get(array.name) if isinstance(array, da.Array) else None
-    return getattr(layer, "scene", None)
 
 
 def _chunk_side(grid: Grid, tile: int, pixel_bytes: int) -> int:
@@ -104,31 +113,27 @@ def _chunk_side(grid: Grid, tile: int, pixel_bytes: int) -> int:
 
 def job_arrays(job: Job) -> dict[str, da.Array]:
     """Each layer as a Dask array. One task computes all layers of a chunk."""
-    grid, source = job.scene.grid, job.scene.chunked
+    grid, source = job.scene.grid, job.scene.chunked_observations
     pixel_bytes = sum(len(layer.bands or "1") * layer.dtype.itemsize for layer in job.layers)
-    side = _chunk_side(grid, job.tile, pixel_bytes)
-    name = f"tiles-{uuid4().hex}"
-    shared = TaskRef(f"job-{name}")
-    held = job if source is None else replace(job, scene=_Pieces(job.scene, []))
-    tasks: dict[Any, Any] = {shared.key: DataNode(shared.key, held)}
-    edges = None if source is None else [[0, *accumulate(axis)] for axis in source.chunks[1:]]
-    for window in grid.tiles(side):
-        key = (name, window.top // side, window.left // side)
-        needed = [] if edges is None else _chunks_under(job.padded(window), edges)
-        pieces = List(*(TaskRef((source.name, 0, *index)) for index, _ in needed))
-        tasks[key] = Task(key, _compute_chunk, shared, window, [extent for _, extent in needed], pieces)
-    graph = HighLevelGraph.from_collections(name, tasks, [] if source is None else [source])
-    tiles = da.Array(graph, name, da.core.normalize_chunks(side, grid.shape), meta=np.empty((0, 0), object))
+    options = {"meta": np.empty((0, 0), object), "name": f"tiles-{uuid4().hex}"}
+    if source is None:
+        chunks = da.core.normalize_chunks(_chunk_side(grid, job.tile, pixel_bytes), grid.shape)
+        tiles = da.map_blocks(_compute_chunk, _shared(job), edges=_edges(chunks), chunks=chunks, **options)
+    else:
+        depth = job.halo + job.step - 1
+        side = max(_chunk_side(grid, job.tile, max(pixel_bytes, 4 * len(source))), -(-depth // job.tile) * job.tile)
+        chunks = tuple(_at_least(depth, sizes) for sizes in da.core.normalize_chunks(side, grid.shape))
+        depths = {axis: depth if len(sizes) > 1 else 0 for axis, sizes in enumerate(chunks, 1)}
+        padded = da.overlap.overlap(source.rechunk((-1, *chunks)), depths, boundary="none", allow_rechunk=False)
+        held = _shared(replace(job, scene=_Chunk(job.scene, _CUBE, grid.whole)))
+        options |= {"edges": _edges(chunks), "depth": depth, "chunks": chunks, "drop_axis": 0}
+        tiles = da.map_blocks(_compute_padded_chunk, padded, held, **options)
     return {layer.name: _layer_array(tiles, layer) for layer in job.layers}
 
 
-def _chunks_under(window: Window, edges: list[list[int]]) -> list[tuple[tuple[int, int], Window]]:
-    rows, columns = edges
-    spans = (
-        range(bisect_right(e, start) - 1, bisect_left(e, stop))
-        for e, (start, stop) in zip(edges, window.ranges, strict=True)
-    )
-    return [((i, j), Window(rows[i], columns[j], rows[i + 1], columns[j + 1])) for i, j in product(*spans)]
+def _at_least(size: int, sizes: tuple[int, ...]) -> tuple[int, ...]:
+    """A chunk must be as long as its neighbour's halo, so a shorter last one joins the one before."""
+    return (*sizes[:-2], sum(sizes[-2:])) if sizes[-1] < size else sizes
 
 
 def _layer_array(tiles: da.Array, layer: Layer) -> da.Array:
@@ -141,9 +146,8 @@ def _layer_array(tiles: da.Array, layer: Layer) -> da.Array:
     )
 
 
-def _compute_chunk(job: Job, chunk: Window, extents: list[Window], pieces: list[np.ndarray]) -> Tile:
-    if pieces:
-        job = replace(job, scene=_Pieces(job.scene, list(zip(extents, pieces, strict=True))))
+def _compute_chunk(job: Job, edges: Edges, block_id: tuple[int, int]) -> Tile:
+    chunk = _window(edges, block_id)
     result = {
         layer.name: np.empty((len(layer.bands), *chunk.shape) if layer.bands else chunk.shape, layer.dtype)
         for layer in job.layers
@@ -155,19 +159,22 @@ def _compute_chunk(job: Job, chunk: Window, extents: list[Window], pieces: list[
     return result
 
 
-class _Pieces(Scene):
-    """The chunks of a scene that Dask has handed to one task."""
+def _compute_padded_chunk(values: np.ndarray, job: Job, edges: Edges, depth: int, block_id: tuple[int, int]) -> Tile:
+    extent = job.scene.grid.padded(_window(edges, block_id), depth)
+    return _compute_chunk(replace(job, scene=_Chunk(job.scene, values, extent)), edges, block_id)
 
-    def __init__(self, like: Scene, pieces: list[tuple[Window, np.ndarray]]) -> None:
-        self.name, self.grid, self.bands, self.pieces = like.name, like.grid, like.bands, pieces
+
+class _Chunk(Scene):
+    """The part of a scene that Dask has handed to one task."""
+
+    def __init__(self, like: Scene, values: np.ndarray, extent: Window) -> None:
+        self.name, self.grid, self.bands, self.values, self.extent = like.name, like.grid, like.bands, values, extent
 
     def read(self, window: Window) -> np.ndarray:
-        values = np.empty((len(self.bands), *window.shape), np.float32)
-        for extent, piece in self.pieces:
-            shared = extent.overlap(window)
-            if min(shared.shape) > 0:
-                values[:, *shared.within(window)] = piece[:, *shared.within(extent)]
-        return values
+        return blank_incomplete(self.observations(window))
+
+    def observations(self, window: Window) -> np.ndarray:
+        return self.values[:, *window.within(self.extent)].copy()
 
     def fingerprint(self) -> str:
-        return dask.base.tokenize(self.pieces)
+        return dask.base.tokenize(self.values, self.extent)

@@ -19,15 +19,28 @@ from rasterio.env import get_gdal_config, set_gdal_config
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 
 from hemseg.errors import HemsegError
-from hemseg.io.read.blocks import MIB, Block, Source, cache_shape, sample, union
-from hemseg.io.read.stack import Band, require_real
+from hemseg.io.read.bands.dates import date_in_tags
+from hemseg.io.read.blocks import MIB, Block, Invalid, Source, cache_shape, require_real, union
+from hemseg.io.read.damage import check_dataset, damaged
+from hemseg.io.read.stack import Band
 from hemseg.tiling.grid import Grid, Window
+from hemseg.tiling.sampling import sample_cells
 
 log = logging.getLogger(__name__)
 
 GDAL_ERRORS = (RasterioError, CPLE_BaseError)
+PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".bmp")
 _PICTURE_DRIVERS = ("PNG", "GIF", "BMP")
+#: The sources of a VRT that may be cut short without GDAL noticing.
+_UNCHECKED_SUFFIXES = (".bsq", ".bil", ".bip", ".dat", ".img", ".envi", ".nc")
 _MAX_IDLE_HANDLES = 192  # below every system's limit on open files
+_GDAL_SETTINGS = {
+    "GDAL_ERROR_ON_LIBJPEG_WARNING": "TRUE",  # or a JPEG that is cut short ends in grey
+    "GDAL_HTTP_MAX_RETRY": "4",
+    "GDAL_HTTP_RETRY_DELAY": "0.5",
+    "GDAL_HTTP_LOW_SPEED_TIME": "60",  # or a server that falls silent is waited on for ever
+    "GDAL_HTTP_LOW_SPEED_LIMIT": "1",
+}
 _idle_handles: WeakSet = WeakSet()
 _gdal_cache = 0
 _opening = Lock()  # warning filters are shared by all threads
@@ -41,9 +54,18 @@ def limit_gdal_cache(size: int = 32 * MIB) -> None:
         set_gdal_config("GDAL_CACHEMAX", _gdal_cache)
 
 
-def is_address(path: str | Path) -> bool:
+def is_address(path: str | os.PathLike) -> bool:
     """Whether this is a URL or one of GDAL's connection strings rather than a file's name."""
     return bool(re.match(r"/vsi|\w{2,}:", str(path))) and not Path(path).exists()
+
+
+def without_query(address: object) -> str:
+    """An address, or a message that holds one, without the query of a URL, which may be a credential."""
+    return re.sub(r"(://[^\s?]*)\?[^\s}'\"]*", r"\1", str(address))
+
+
+def file_name(path: object) -> str:
+    return Path(without_query(path)).name
 
 
 def root_cause(error: BaseException) -> str:
@@ -52,6 +74,8 @@ def root_cause(error: BaseException) -> str:
 
 def open_quietly(path: str | Path, mode: str = "r", **options: Any) -> Any:
     """`rasterio.open`, without its warning about plain images."""
+    if is_address(path) and "://" in str(path):  # a slow server must not hold up every other file
+        return rasterio.open(path, mode, **options)
     with _opening, warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
         return rasterio.open(path, mode, **options)
 
@@ -60,9 +84,18 @@ def open_dataset(path: str | Path) -> rasterio.DatasetReader:
     if not is_address(path) and not Path(path).exists():
         raise HemsegError(f"{path} does not exist; check its name and folder")
     try:
-        return open_quietly(path)
+        with _strict():
+            return open_quietly(path)
     except GDAL_ERRORS as error:
-        raise HemsegError(f"cannot open {path} as a raster ({error}); give an image file, such as a GeoTIFF") from error
+        remedy = (
+            "check the address, and that it answers" if is_address(path) else "give an image file, such as a GeoTIFF"
+        )
+        raise HemsegError(without_query(f"cannot open {path} as a raster ({error}); {remedy}")) from None
+
+
+def _strict() -> rasterio.Env:
+    """GDAL's settings for reading, but for those in the environment."""
+    return rasterio.Env(**{name: value for name, value in _GDAL_SETTINGS.items() if name not in os.environ})
 
 
 def files_behind(path: str | Path) -> tuple[Path, ...]:
@@ -72,13 +105,20 @@ def files_behind(path: str | Path) -> tuple[Path, ...]:
 
 
 def _files_of(dataset: rasterio.DatasetReader, seen: set[Path]) -> tuple[Path, ...]:
-    files = [Path(name).resolve() for name in dataset.files if Path(name).exists()]
+    files = [file.resolve() for name in dataset.files if (file := _on_disk(name))]
     nested = [file for file in files[1:] if file.suffix.lower() == ".vrt" and file not in seen]
     seen.update(files)
     for file in nested:
         with open_dataset(file) as inner:
             files += _files_of(inner, seen)
     return tuple(dict.fromkeys(files))
+
+
+def _on_disk(name: str) -> Path | None:
+    """A file, or the archive that holds it."""
+    if not (member := re.match(r"/vsi(?:zip|tar|gzip)/\{?([^}]*)", name)):
+        return Path(name) if Path(name).exists() else None
+    return next((path for path in (Path(member[1]), *Path(member[1]).parents) if path.is_file()), None)
 
 
 def stamp(files: Sequence[Path]) -> str:
@@ -91,7 +131,7 @@ class RasterFile(Source):
 
     def __init__(self, dataset: rasterio.DatasetReader) -> None:
         self.address = dataset.name if is_address(dataset.name) else str(Path(dataset.name).absolute())
-        self.name = Path(dataset.name).name
+        self.name = file_name(dataset.name)
         for dtype in set(dataset.dtypes):
             require_real(self.name, "complex64" if dtype.startswith("complex") else dtype)
         self.dtype = np.result_type(*set(dataset.dtypes))
@@ -101,6 +141,10 @@ class RasterFile(Source):
         self.pixel_bytes = dataset.count * self.dtype.itemsize
         self.block_shape = cache_shape(self._native_shape(dataset), self.grid, self.pixel_bytes)
         self.files = _files_of(dataset, set())
+        check_dataset(dataset, () if "/vsi" in self.address else self.files)
+        for source in (file for file in self.files if self.virtual and file.suffix.lower() in _UNCHECKED_SUFFIXES):
+            with open_dataset(source) as part:
+                check_dataset(part, (source,))
         self.stamp = stamp(self.files[:1])
         self._open_pool()
         self.alpha: int | None = None
@@ -146,17 +190,17 @@ class RasterFile(Source):
             raise HemsegError(f"{self.address} has changed or gone since it was opened; open it again")
         numbers = [index + 1 for index in (indices if self.alpha is None else (*indices, self.alpha))]
         try:
-            with self._handle() as dataset:
+            with self._handle() as dataset, _strict():
                 if self.mixed_types:
                     values = np.stack([dataset.read(n, window=window.ranges, out_dtype=self.dtype) for n in numbers])
                 else:
                     values = dataset.read(numbers, window=window.ranges)
                 gaps = dataset.read_masks(1, window=window.ranges) == 0 if self.mask_band else None
         except GDAL_ERRORS as error:
-            raise HemsegError(
-                f"cannot read the pixels of {self.address} ({root_cause(error)}); "
-                "it is damaged or incomplete, so fetch or export it again"
-            ) from error
+            if "://" in self.address or self.address.startswith(("/vsis3", "/vsigs", "/vsiaz")):
+                failure = f"cannot read {self.address} ({root_cause(error)}); check the connection, and try again"
+                raise HemsegError(without_query(failure)) from None
+            raise damaged(self.address, root_cause(error)) from error
         return Block(values, gaps) if self.alpha is None else Block(values[:-1], union(gaps, values[-1] == 0))
 
     def fingerprint(self) -> str:
@@ -172,7 +216,9 @@ def _grid(dataset: rasterio.DatasetReader) -> Grid:
 
 def _true_alpha(source: RasterFile, index: int) -> int | None:
     """`index`, unless that band holds measurements: GDAL tags any fourth 8-bit band as alpha."""
-    other, alpha = sample(source, (0 if index else 1, index))
+    grid = source.grid
+    cells = [grid.whole] if grid.height * grid.width <= 1 << 22 else sample_cells(grid.whole, 16)
+    other, alpha = np.hstack([source.load((0 if index else 1, index), cell).values.reshape(2, -1) for cell in cells])
     shown = alpha[alpha > 0]
     if shown.size:
         opaque = np.count_nonzero(shown == shown.max())
@@ -209,9 +255,22 @@ def raster_bands(path: str | Path, colours: bool) -> list[Band]:
             picture = _PalettedPicture(dataset)
             return [Band(picture, channel) for channel in range(3)]
         source = RasterFile(dataset)
+        date = next(filter(None, (date_in_tags(dataset.tags(ns=domain)) for domain in ("IMAGERY", "ENVI", None))), "")
+        bad = _bad_bands(dataset)
         details = zip(dataset.descriptions, dataset.nodatavals, dataset.scales, dataset.offsets, strict=True)
         return [
-            Band(source, index, (name or "").strip(), nodata, scale, offset)
-            for index, (name, nodata, scale, offset) in enumerate(details)
+            Band(
+                *(source, index, (name or "").strip(), nodata, scale, offset),
+                date=date_in_tags(dataset.tags(index + 1)) or date,
+                units=units or "",
+                invalid=Invalid(low=np.inf) if index in bad else Invalid(),
+            )
+            for index, ((name, nodata, scale, offset), units) in enumerate(zip(details, dataset.units, strict=True))
             if index != source.alpha
         ]
+
+
+def _bad_bands(dataset: rasterio.DatasetReader) -> set[int]:
+    """The bands with a 0 in ENVI's bad-band list."""
+    marks = re.findall(r"[\d.e+-]+", dataset.tags(ns="ENVI").get("bbl", ""))
+    return {index for index, mark in enumerate(marks) if not float(mark)} if len(marks) == dataset.count else set()

@@ -1,162 +1,153 @@
-"""Open one or more files as the bands of one scene."""
+"""Make one scene of files, products or arrays."""
 
 import logging
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from glob import glob
+from os import PathLike
 from pathlib import Path
+from typing import Any
 
 from hemseg.errors import HemsegError
-from hemseg.io.read.bands import distinct_names, is_placeholder, listing, pick
+from hemseg.io.read.bands.derived import Derivation, Derived
+from hemseg.io.read.bands.describing import Input, described, named
+from hemseg.io.read.bands.matching import is_one_to_one, with_matches
+from hemseg.io.read.bands.names import listing
+from hemseg.io.read.bands.picking import Choice, features, pick, recall, with_aliases
+from hemseg.io.read.bands.units import check_reflectance, check_units, recalled, rescaled, rescalings, with_nodata
+from hemseg.io.read.gaps.counts import log_scene, stack_of
+from hemseg.io.read.gaps.masks import open_masks, with_masks
+from hemseg.io.read.gaps.outlines import clip
+from hemseg.io.read.gaps.quality import with_quality_masks, with_unnamed_fmask
+from hemseg.io.read.inputs import open_inputs
+from hemseg.io.read.layout import align, common_grid, joined
 from hemseg.io.read.options import ReadOptions
-from hemseg.io.read.rasters import is_address, raster_bands
-from hemseg.io.read.regridding import align, common_grid
-from hemseg.io.read.screening import as_mask, log_gaps, without_quality_bands
+from hemseg.io.read.rasters import is_address
 from hemseg.io.read.stack import Band, BandStack
-from hemseg.io.write.targets import is_zarr
-from hemseg.tiling.scene import Reading
+from hemseg.tiling.execution import map_threads
+from hemseg.tiling.grid import Grid
+from hemseg.tiling.scene import Reading, Scene
 
 log = logging.getLogger(__name__)
 
-NETCDF_SUFFIXES = (".nc", ".nc4")
-#: What a glob catches beside band files. The first kind are rasters too; of the second, a few are.
-_RASTER_SIDECARS = (".ovr", ".msk", ".aux", ".rrd")
-_TEXT_SIDECARS = (".txt", ".xml", ".json", ".hdr", ".prj", ".tfw", ".jgw", ".pgw", ".j2w", ".wld", ".qml", ".md5")
-
 
 def open_files(
-    paths: Sequence[str | Path], options: ReadOptions = ReadOptions(), screen: bool = True, like: Reading | None = None
-) -> BandStack:
-    """The bands of these files, in order, as one scene on the finest file's grid.
+    paths: Sequence[Any], options: ReadOptions = ReadOptions(), screen: bool = True, like: Reading | None = None
+) -> Scene:
+    """The bands of these files, products and STAC items, in order, as one scene on the finest file's grid.
 
-    With `screen`, bands named like quality flags are left out. Bands of probabilities are named after classes instead.
+    With `screen`, quality bands mask their clouds and are no features; bands of class probabilities need it off.
+    With `like`, the files are read as a saved model's were, but for what `options` say.
     """
-    files = _open_all(expand_patterns(paths))
-    first = Path(files[0][0]).name
-    name = first if len(files) == 1 else f"{first} (+{len(files) - 1} more)"
-    members = _named(files)
-    flags = _mask_band(options.mask) if options.mask is not None else None
-    if options.bands:
-        members = [members[place] for place in pick(options.bands, [band.name for band in members], name)]
-        if len(set(members)) < len(members):
-            raise HemsegError(f"--bands {','.join(map(str, options.bands))} picks a band twice; name each once")
-    elif screen:
-        members = without_quality_bands([band for band in members if not (flags and _same_band(band, flags))])
-    if not members:
-        raise HemsegError(f"{name} has no band but the mask; give the scene's own files too")
-    grid = common_grid(list(dict.fromkeys(band.source for band in members)), options.resolution)
-    if flags:
-        align(flags.source, min((band.source for band in members), key=lambda source: source.grid != grid))
-    mask = flags and as_mask(flags, options.mask_values or (), options.mask_bits or ())
-    scene = BandStack(name, grid, _overridden(members, options), mask, find_collar=options.nodata is None)
-    count = f"{len(members)} band{'s' * (len(members) > 1)}"
-    log.info("%s: %d × %d pixels, %s: %s", name, grid.width, grid.height, count, listing(scene.bands))
-    log_gaps(scene)
+    scene = scene_of_files(open_inputs(paths), options, screen, like)
+    named = (Path(path).resolve() for path in paths if isinstance(path, str | PathLike) and not is_address(path))
+    scene.sources = tuple(dict.fromkeys([*scene.sources, *filter(Path.is_file, named)]))  # such as a STAC item
     return scene
 
 
-def file_bands(path: str | Path, colours: bool = False) -> list[Band]:
-    """Every band of one file or store, whatever its format."""
-    if is_zarr(Path(path)) or (Path(path).suffix.lower() in NETCDF_SUFFIXES and Path(path).is_file()):
-        from hemseg.io.read.variables import stored_bands
-
-        return stored_bands(Path(path))
-    if Path(path).is_dir() and Path(path).name.lower().endswith((".zarr", ".zarr.partial")):
-        raise HemsegError(f"{path} is not a finished Zarr store; repeat the run that writes it")
-    return raster_bands(path, colours)
-
-
-def expand_patterns(paths: Sequence[str | Path]) -> list[str | Path]:
-    """Expand the patterns that no shell has."""
-    if not paths:
-        raise HemsegError("no scene was given; name one or more raster files")
-    expanded: list[str | Path] = []
-    for path in paths:
-        literal = is_address(path) or Path(path).exists()
-        expanded += [path] if literal else sorted(glob(str(Path(path).expanduser()))) or [path]  # noqa: PTH207
-    return expanded
+def scene_of_files(inputs: Sequence[Input], options: ReadOptions, screen: bool, like: Reading | None) -> Scene:
+    first = inputs[0].stem if inputs[0].product else inputs[0].bands[0].source.name.partition(":")[0]
+    name = first if len(inputs) == 1 else f"{first} (+{len(inputs) - 1} more)"
+    scene = assemble(name, with_unnamed_fmask(inputs) if screen else inputs, options, screen, like)
+    if stack := stack_of(scene):  # now, so that workers get the fill with the scene
+        list(map_threads(lambda group: group.fill, stack.groups))
+    log_scene(scene)
+    return scene
 
 
-def scene_stem(path: str | Path) -> str:
-    """The name that stands for a scene in the paths of its outputs."""
-    return Path(path).stem
+def assemble(
+    name: str,
+    inputs: Sequence[Input],
+    options: ReadOptions,
+    screen: bool,
+    like: Reading | None,
+    stack: Callable[[str, Grid, Sequence[Band]], BandStack] = BandStack,
+) -> Scene:
+    """Describe, mask, choose and scale the inputs' bands, and lay them on one grid. No pixel is read."""
+    like = like or Reading()
+    quality_masks = options.quality_masks and like.quality_masks
+    aliases = tuple(str(item) for item in options.bands or () if "=" in str(item)) or like.aliases
+    bands = _all_bands(inputs, screen, quality_masks)
+    bands = with_aliases(bands, aliases, strict=bool(options.bands))
+    masks = open_masks(options, sorted({band.date for band in bands if band.date}))
+    bands = with_masks(bands, masks) if masks else bands
+    if masks and not options.bands and not any(band.default for band in bands):
+        raise HemsegError(f"{name} has no band but the mask; give the scene's own files too")
 
+    choices, matches = _choose(bands, options, like, name)
+    places = list(dict.fromkeys(place for choice in choices for place in choice.places))
+    stored = [bands[place] for place in places]
+    for choice in choices:  # under the names that the model knows
+        if not choice.formula:
+            stored[places.index(choice.places[0])] = replace(bands[choice.places[0]], name=choice.record.name)
+    nodata, resolution = recalled(options, like, stored)
+    members = rescaled(with_nodata(stored, nodata), options, like)
+    check_units(members)
+    if not screen and len(members) == 1:  # one class's probability is 0 over much true ground
+        members = [replace(members[0], may_have_fill=False)]
 
-def _open_all(paths: Sequence[str | Path]) -> list[tuple[str | Path, list[Band]]]:
-    files, failure = [], None
-    for path in paths:
-        suffix = Path(path).suffix.lower()
-        try:
-            if suffix not in _RASTER_SIDECARS or all(Path(other).suffix.lower() == suffix for other in paths):
-                files.append((path, file_bands(path, colours=True)))
-        except HemsegError as error:
-            if suffix not in _TEXT_SIDECARS or not Path(path).exists():
-                raise
-            failure = failure or error
-    if not files:
-        raise failure or HemsegError(f"{paths[0]} is a sidecar; give the raster that it belongs to")
-    opened = {path for path, _ in files}
-    if skipped := [Path(path).name for path in paths if path not in opened]:
-        log.info("Skipped, as holding no bands: %s", listing(skipped))
-    return files
-
-
-def _named(files: Sequence[tuple[str | Path, list[Band]]]) -> list[Band]:
-    """Bands keep their own names. Among several files, a file's name stands in for or tells apart its bands'."""
-    uses = Counter(name for _, bands in files for name in {band.name for band in bands})
-    names = []
-    for label, (_, bands) in zip(_labels([Path(path).stem for path, _ in files]), files, strict=True):
-        for band in bands:
-            if is_placeholder(band.name):
-                names.append(label if len(bands) == 1 < len(files) else "")
-            else:
-                names.append(band.name if uses[band.name] == 1 else f"{label} {band.name}")
-    members = [band for _, bands in files for band in bands]
-    return [replace(band, name=name) for band, name in zip(members, distinct_names(names), strict=True)]
-
-
-def _labels(stems: list[str]) -> list[str]:
-    """File names without the words that all begin with: LC08_2024_B4 and LC08_2024_B5 give B4 and B5."""
-    words = [stem.split("_") for stem in stems]
-    shared = next((n for n, column in enumerate(zip(*words, strict=False)) if len(set(column)) > 1), 0)
-    short = ["_".join(parts[shared:]) for parts in words]
-    telling = all(any(map(str.isalpha, label)) and not is_placeholder(label) for label in short)
-    return short if telling else stems
-
-
-def _mask_band(mask: str | Path) -> Band:
-    path, _, wanted = str(mask).rpartition(":")
-    if Path(mask).exists() or not (Path(path).exists() and path):
-        path, wanted = str(mask), ""
-    bands = file_bands(path)
-    names = distinct_names([band.name for band in bands])
-    places = pick([wanted], names, path) if wanted else range(len(bands))
-    if len(places) > 1:
-        choices = listing([names[place] for place in places])
-        raise HemsegError(f"the mask {mask} has {len(places)} bands ({choices}); name one, as in --mask {path}:1")
-    return bands[places[0]]
-
-
-def _same_band(first: Band, second: Band) -> bool:
-    return (first.source.files, first.source.name, first.index) == (
-        second.source.files,
-        second.source.name,
-        second.index,
+    scene: Scene = stack(name, *_laid_out(members, masks, resolution, options.aoi, name))
+    if any(choice.formula for choice in choices):
+        for choice in choices:
+            check_reflectance(choice.formula, [members[places.index(place)] for place in choice.places])
+        scene = Derived(scene, [Derivation(c.record, tuple(map(places.index, c.places)), c.formula) for c in choices])
+    if matches:
+        scene = with_matches(scene, like.bands, matches)
+    picked = bool(options.bands or like.numbers) and not matches
+    scene.reading = Reading(
+        bands=scene.records,
+        numbers=tuple(0 if choice.formula else choice.places[0] + 1 for choice in choices if picked),
+        band_count=len(bands),
+        aliases=aliases,
+        rescalings=rescalings(stored, members),
+        nodata=nodata,
+        dtypes=tuple(sorted({str(band.source.dtype) for band in stored})),
+        resolution=resolution,
+        resolution_unit=scene.grid.unit if resolution else "",
+        quality_masks=quality_masks,
     )
+    return scene
 
 
-def _overridden(members: list[Band], options: ReadOptions) -> list[Band]:
-    if options.nodata is not None:
-        members = [replace(band, nodata=None if options.nodata == "none" else options.nodata) for band in members]
-    for name, neutral in (("scale", 1), ("offset", 0)):
-        given = getattr(options, name)
-        if given is None:
-            continue
-        if len(given) not in (1, len(members)):
-            raise HemsegError(f"--{name} has {len(given)} values for {len(members)} bands; give one, or one for each")
-        values = list(zip(members, given * (len(members) // len(given)), strict=True))
-        if tagged := [band.name for band, value in values if getattr(band, name) not in (neutral, value)]:
-            log.warning("--%s replaces the %s that the file gives for %s", name, name, listing(tagged))
-        members = [replace(band, **{name: value}) for band, value in values]
-    return members
+def _all_bands(inputs: Sequence[Input], screen: bool, quality_masks: bool) -> list[Band]:
+    inputs = described(inputs, screen)
+    if quality_masks:
+        inputs = with_quality_masks(inputs)
+    else:
+        inputs = [each._replace(bands=[replace(band, masks=()) for band in each.bands]) for each in inputs]
+    return named(joined(inputs))
+
+
+def _choose(
+    bands: Sequence[Band], options: ReadOptions, like: Reading, name: str
+) -> tuple[list[Choice], list[list[int]] | None]:
+    """The bands to read and, unless they are a saved model's own one for one, the places of the model's among them."""
+    if like.bands:
+        choices, matches = recall(like, bands, pick(options.bands, bands, name) if options.bands else None, name)
+        if not is_one_to_one(matches):
+            return choices, matches
+        names = (record.name for record in like.bands)
+        return [c._replace(record=replace(c.record, name=n)) for c, n in zip(choices, names, strict=True)], None
+    if options.bands:
+        return pick(options.bands, bands, name), None
+    choices = features(bands)
+    if len(choices) < len(bands):
+        left_out = [band.name for band in bands if not band.default]
+        log.info("No features, unless --bands names them: %s", listing(left_out))
+    return choices, None
+
+
+def _laid_out(
+    members: Sequence[Band], masks: Sequence[Band], resolution: float | None, area: Any, name: str
+) -> tuple[Grid, Sequence[Band]]:
+    grid = common_grid(members, resolution)
+    finest = max((band.source for band in members), key=lambda source: source.grid.width)
+    outside = None
+    if area is not None:
+        grid, outside = clip(grid, area, name)
+    for mask in masks:
+        align(mask.source, finest, grid, least=0 if mask.date else 0.5)
+    for band in members:  # a quality band of its own file may lack the georeferencing
+        for mask in band.masks:
+            if mask.source.grid.transform.is_identity:
+                align(mask.source, band.source, grid, least=0)
+    return grid, with_masks(members, [outside]) if outside else members

@@ -1,19 +1,20 @@
-"""A scene made of bands from any sources: stored values in, physical float32 with NaN for nodata out."""
+"""A scene made of bands from any sources: stored values in, physical float32 with NaN for gaps out."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from hashlib import sha256
-from itertools import groupby, product
+from itertools import groupby
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from hemseg.errors import HemsegError
-from hemseg.io.read.blocks import Block, Reader, Source, union
-from hemseg.io.read.regridding import resample
+from hemseg.io.read.blocks import GapTest, Invalid, Reader, Source, as_slice, union
+from hemseg.io.read.gaps.fill import Fill, Search, find_fill
 from hemseg.tiling.grid import Grid, Window
-from hemseg.tiling.scene import MAX_BANDS, Scene
+from hemseg.tiling.resampling import Resampler
+from hemseg.tiling.scene import MAX_BANDS, BandRecord, Scene, blank_incomplete
 
 
 @dataclass(frozen=True)
@@ -26,84 +27,111 @@ class Band:
     nodata: float | None = None
     scale: float = 1.0
     offset: float = 0.0
+    #: As in `BandRecord`.
+    common_name: str = ""
+    date: str = ""
+    units: str = ""
+    side: bool = False
+    #: Stored values that are gaps, beside `nodata`.
+    invalid: Invalid = field(default_factory=Invalid)
+    #: For a mask: the test for the pixels that it flags.
+    flags: GapTest | None = None
+    #: The masks that hide this band where they flag a pixel or do not reach.
+    masks: tuple["Band", ...] = ()
+    #: The same band in neighbouring tiles, which supply what this one lacks.
+    neighbours: tuple["Band", ...] = ()
+    #: Whether it is read unless `--bands` says otherwise.
+    default: bool = True
+    #: Whether it may hold fill that nothing declares.
+    may_have_fill: bool = True
+    #: The constants K1 and K2 that turn its radiance into a temperature.
+    planck: tuple[float, float] | None = None
+
+    @property
+    def record(self) -> BandRecord:
+        return BandRecord(self.name, self.common_name, self.date, self.units, self.side)
+
+    @property
+    def pieces(self) -> tuple["Band", ...]:
+        return (self, *self.neighbours)
+
+    @property
+    def gap_test(self) -> GapTest:
+        declared = () if self.nodata is None or np.isnan(self.nodata) else (self.nodata,)
+        return self.flags or replace(self.invalid, values=declared + self.invalid.values)
+
+    def each_piece(self, change: Callable[["Band"], "Band"]) -> "Band":
+        return replace(change(self), neighbours=tuple(map(change, self.neighbours)))
 
 
-def require_real(name: str, dtype: DTypeLike) -> None:
-    kind = np.dtype(dtype).kind
-    if kind == "c":
-        raise HemsegError(f"{name} holds complex values, but bands must be real; take the amplitude first")
-    if kind not in "biuf":
-        raise HemsegError(f"{name} holds values of type {np.dtype(dtype)}, but bands must be numbers")
+class BandGroup:
+    """Bands that share a grid, a date and masks. They are searched for fill together, and resampled together."""
 
-
-class MemorySource(Source):
-    """A (band, y, x) NumPy array, masked or not."""
-
-    def __init__(self, name: str, array: np.ndarray, grid: Grid) -> None:
-        require_real(name, array.dtype)
-        self.name, self.array, self.grid, self.dtype = name, array, grid, array.dtype
-        self.masked = np.ma.isMaskedArray(array)
-
-    def load(self, indices: tuple[int, ...], window: Window) -> Block:
-        return pick_bands(self.array[:, *window.slices], indices)
-
-    def fingerprint(self) -> str:
-        digest = sha256(repr((self.array.shape, self.dtype)).encode())
-        for window in self.grid.tiles(512):
-            for part in self.load(tuple(range(len(self.array))), window):
-                digest.update(b"" if part is None else np.ascontiguousarray(part).data)
-        return digest.hexdigest()
-
-
-def pick_bands(array: np.ndarray, indices: tuple[int, ...]) -> Block:
-    """Bands of a (band, y, x) array, uncopied if they are consecutive. What is masked is a gap."""
-    span = range(indices[0], indices[-1] + 1)
-    picked = array[span.start : span.stop] if indices == tuple(span) else array[list(indices)]
-    gaps: Any = np.ma.getmaskarray(picked).any(0) if np.ma.is_masked(picked) else None
-    return Block(np.ma.getdata(picked), gaps)
-
-
-class SameGrid:
-    """Reads bands that lie on one grid."""
-
-    def __init__(self, members: Sequence[Band]) -> None:
-        self.grid, self.count = members[0].source.grid, len(members)
-        runs = [list(run) for _, run in groupby(members, lambda band: band.source)]
-        self.readers = [Reader(run[0].source, [b.index for b in run], [b.nodata for b in run]) for run in runs]
+    def __init__(self, members: Sequence[Band], readers: dict[Source, Reader], target: Grid, share: float) -> None:
+        self.members, self.share, grid = tuple(members), share, members[0].source.grid
+        self.resampler = Resampler(grid, target)
+        #: The part of their own grid that the scene covers, and the part of the scene that they cover.
+        self.extent = self.resampler.source_window(target.whole)
+        self.footprint = self.extent and Resampler(target, grid).source_window(self.extent)
+        self.runs = []
+        for source, run in groupby(members, lambda band: band.source):
+            entries = list(zip(readers[source].indices, readers[source].tests, strict=True))
+            self.runs.append((readers[source], [entries.index((band.index, band.gap_test)) for band in run]))
         self.scale = np.array([band.scale for band in members], np.float32)[:, None, None]
         self.offset = np.array([band.offset for band in members], np.float32)[:, None, None]
+        # No lock guards this: on a cluster, a thread that waited for it could be the one needed to compute the sample.
+        self.known_fill = None if self.extent and all(band.may_have_fill for band in members) else Fill()
 
-    def stored(self, window: Window) -> Block:
-        values, gaps, start = np.empty((self.count, *window.shape), np.float32), None, 0
-        for reader in self.readers:
-            gaps = reader.copy_to(values[start : start + len(reader.indices)], gaps, window)
-            start += len(reader.indices)
-        return Block(values, gaps)
+    @property
+    def fill(self) -> Fill:
+        if self.known_fill is None:
+            assert self.extent
+            first = self.members[0]
+            declared = first.nodata is not None or first.source.masked
+            search = Search(first.source.dtype, len(self.members), self.share, declared, bool(first.date))
+            self.known_fill = find_fill(self.stored, self.extent, search)
+        return self.known_fill
 
-    def read(self, window: Window, collar: tuple[float, ...] = ()) -> np.ndarray:
-        values, gaps = self.stored(window)
-        for fill in collar:
-            if (values[0] == fill).any():
-                gaps = union(gaps, (values == fill).all(0))
-        if gaps is not None:
-            np.copyto(values, np.nan, where=gaps)
+    def stored(self, window: Window, out: np.ndarray | None = None) -> np.ndarray:
+        """Stored values in a window of their own grid, with NaN for declared gaps."""
+        out, start = np.empty((len(self.members), *window.shape), np.float32) if out is None else out, 0
+        for reader, places in self.runs:
+            reader.copy_to(out[start : start + len(places)], window, places, source_gaps=not self.members[0].flags)
+            start += len(places)
+        return out
+
+    def physical(self, window: Window, out: np.ndarray | None = None) -> np.ndarray:
+        values = self.fill.blank(self.stored(window, out), window)
         if (self.scale != 1).any():
             values *= self.scale
         if self.offset.any():
             values += self.offset
+        for band, member in zip(values, self.members, strict=True):
+            if member.planck:
+                band[:] = member.planck[1] / np.log1p(member.planck[0] / np.where(band > 0, band, np.nan))
         return values
 
-    def corners(self) -> Iterator[np.ndarray]:
-        for row, column in product((0, self.grid.height - 1), (0, self.grid.width - 1)):
-            yield self.stored(Window(row, column, row + 1, column + 1)).values.ravel()
+    def covers(self, window: Window) -> bool:
+        return self.footprint is not None and min(window.overlap(self.footprint).shape) > 0
+
+    def read(self, window: Window, out: np.ndarray | None = None) -> np.ndarray:
+        """Physical values in a window of the scene's grid."""
+        out = np.empty((len(self.members), *window.shape), np.float32) if out is None else out
+        if not self.covers(window):
+            out[:] = np.nan
+        elif self.resampler.shift is None:
+            out[:] = self.resampler.average(self.physical, window)
+        elif self.footprint:
+            if (part := window.overlap(self.footprint)) != window:
+                out[:] = np.nan
+            self.physical(part.moved(*self.resampler.shift), out[:, *part.within(window)])
+        return out
 
 
 class BandStack(Scene):
-    """Named bands, brought to `grid`. Where `mask` has gaps, so has the scene."""
+    """Named bands, brought to `grid`."""
 
-    def __init__(
-        self, name: str, grid: Grid, members: Sequence[Band], mask: Band | None = None, find_collar: bool = True
-    ) -> None:
+    def __init__(self, name: str, grid: Grid, members: Sequence[Band]) -> None:
         if len(members) > MAX_BANDS:
             raise HemsegError(
                 f"{name} has {len(members):,} bands, but the limit is {MAX_BANDS:,}; pick some with --bands "
@@ -111,71 +139,102 @@ class BandStack(Scene):
             )
         if not (members and grid.height and grid.width):
             raise HemsegError(f"{name} is empty: {len(members)} bands of {grid.width} × {grid.height} pixels")
-        self.name, self.grid, self.members, self.mask = name, grid, tuple(members), mask
-        self.find_collar = find_collar
-        self.known_collar: tuple[float, ...] | None = None
+        self.name, self.grid, self.members = name, grid, tuple(members)
         self.bands = tuple(band.name for band in members)
-        self.origins = tuple(dict.fromkeys(band.source for band in (*members, mask) if band))
+        self.side = [band.side for band in members]
+        pieces = [piece for band in members for piece in band.pieces]
+        masks = list(dict.fromkeys(mask for piece in pieces for mask in piece.masks))
+        readers = _readers([*pieces, *masks])
+        self.origins = tuple(readers)
         self.sources = tuple(dict.fromkeys(file for source in self.origins for file in source.files))
-        shapes = [source.block_shape for source in self.origins if source.block_shape and source.grid == grid]
+        grouped = _grouped(members)
+        self.groups = [BandGroup(list(found.values()), readers, grid, 1 / len(grouped)) for found in grouped.values()]
+        #: For each group, the places of its bands, and whether it holds their first pieces rather than neighbours.
+        self._places = [(as_slice(list(found)), not rank) for (rank, *_), found in grouped.items()]
+        self.masks = {mask: BandGroup([mask], readers, grid, 0) for mask in masks}
+        aligned = [group.members[0].source for group in self.groups if group.resampler.shift]
+        shapes = [source.block_shape for source in aligned if source.block_shape]
         self.block_shape = max(shapes, key=lambda shape: shape[1], default=Scene.block_shape)
-        self.groups = [(places, SameGrid([members[place] for place in places])) for places in _by_grid(members)]
-        self._screen = SameGrid([mask]) if mask else None
+
+    @property
+    def records(self) -> tuple[BandRecord, ...]:
+        return tuple(band.record for band in self.members)
 
     def select(self, places: Sequence[int], names: Sequence[str]) -> Self:
         """Only these bands, under these names. Gaps in the others no longer count."""
         members = [replace(self.members[place], name=name) for place, name in zip(places, names, strict=True)]
-        return type(self)(self.name, self.grid, members, self.mask, self.find_collar)
-
-    @property
-    def may_have_collar(self) -> bool:
-        declared = any(band.nodata is not None or band.source.masked for band in self.members)
-        return self.find_collar and self.grid.crs is not None and not declared
-
-    @property
-    def collar(self) -> tuple[float, ...]:
-        """Undeclared fill values: those of the usual ones that a corner holds in every band."""
-        # Python 3.11's cached_property locks, which stalls the cluster threads that must compute the corners.
-        if self.known_collar is None:
-            self.known_collar = self._corner_fills()
-        return self.known_collar
-
-    def _corner_fills(self) -> tuple[float, ...]:
-        if not self.may_have_collar:
-            return ()
-        corners = np.hstack([list(group.corners()) for _, group in self.groups])
-        fills = [-9999, -32768]
-        if all(band.source.dtype.kind in "iu" for band in self.members):
-            fills += [0, np.iinfo(self.members[0].source.dtype).max]
-        return tuple(fill for fill in fills if (corners == np.float32(fill)).all(1).any())
+        return type(self)(self.name, self.grid, members)
 
     def read(self, window: Window) -> np.ndarray:
-        if len(self.groups) == 1:
-            values = self._on_grid(self.groups[0][1], window, self.collar)
-        else:
-            values, gaps = np.empty((len(self.bands), *window.shape), np.float32), np.zeros(window.shape, bool)
-            for places, group in self.groups:
-                values[places] = self._on_grid(group, window, self.collar)
-                gaps |= np.isnan(values[places[0]])
-            np.copyto(values, np.nan, where=gaps)
-        if self._screen:
-            np.copyto(values, np.nan, where=np.isnan(self._on_grid(self._screen, window, ())))
-        return values
+        return blank_incomplete(self.observations(window))
 
-    def _on_grid(self, group: SameGrid, window: Window, collar: tuple[float, ...]) -> np.ndarray:
-        if group.grid == self.grid:
-            return group.read(window, collar)
-        return resample(lambda part: group.read(part, collar), group.count, group.grid, self.grid, window)
+    def observations(self, window: Window) -> np.ndarray:
+        values = np.empty((len(self.bands), *window.shape), np.float32)
+        flagged: dict[Band, np.ndarray] = {}
+        for group, (places, first) in zip(self.groups, self._places, strict=True):
+            hidden = self._hidden(group, window, flagged) if group.covers(window) else np.True_
+            if hidden is not None and hidden.all():
+                if first:
+                    values[places] = np.nan
+                continue
+            in_place = first and isinstance(places, slice)
+            part = group.read(window, values[places] if in_place else None)
+            if hidden is not None:
+                np.copyto(part, np.nan, where=hidden)
+            if not in_place:
+                values[places] = part if first else np.where(np.isnan(values[places]), part, values[places])
+        return blank_side_only(values, self.side)
+
+    def _hidden(self, group: BandGroup, window: Window, flagged: dict[Band, np.ndarray]) -> np.ndarray | None:
+        """What a group's masks hide. `flagged` keeps each mask's pixels for the next group."""
+        hidden = None
+        for mask in group.members[0].masks:
+            if mask not in flagged:
+                flagged[mask] = np.isnan(self.masks[mask].read(window)[0])
+            hidden = union(hidden, flagged[mask] if flagged[mask].any() else None)
+        return hidden
 
     def fingerprint(self) -> str:
-        bands = [(self.origins.index(b.source), b.index, b.nodata, b.scale, b.offset) for b in self.members]
+        numbers = {source: number for number, source in enumerate(self.origins)}
+        bands = [with_sources(band, numbers.get) for band in self.members]
         grid = (self.grid.shape, tuple(self.grid.transform), self.grid.crs and self.grid.crs.to_wkt())
         pixels = [source.fingerprint() for source in self.origins]
-        return sha256(repr((pixels, bands, grid, self.find_collar)).encode()).hexdigest()
+        return sha256(repr((pixels, bands, grid)).encode()).hexdigest()
 
 
-def _by_grid(members: Sequence[Band]) -> list[list[int]]:
-    groups: dict[tuple, list[int]] = {}
+def with_sources(band: Band, exchange: Callable[[Any], Any]) -> Band:
+    """The band, its masks and its neighbours, each with another source."""
+    masks, neighbours = (tuple(with_sources(b, exchange) for b in some) for some in (band.masks, band.neighbours))
+    return replace(band, source=exchange(band.source), masks=masks, neighbours=neighbours)
+
+
+def blank_side_only(values: np.ndarray, side: Sequence[bool]) -> np.ndarray:
+    """Make nodata of the pixels that only side layers cover, in place."""
+    if any(side) and not all(side):
+        empty = np.ones(values.shape[1:], bool)
+        for band, is_side in zip(values, side, strict=True):
+            if not is_side and not np.logical_and(empty, np.isnan(band), out=empty).any():
+                return values
+        np.copyto(values, np.nan, where=empty)
+    return values
+
+
+def _readers(bands: Iterable[Band]) -> dict[Source, Reader]:
+    """One reader for each source, since a file's bands are often decoded together whichever are wanted."""
+    entries: dict[Source, dict[tuple[int, GapTest], None]] = {}
+    for band in bands:
+        entries.setdefault(band.source, {})[band.index, band.gap_test] = None
+    return {source: Reader(source, *zip(*found, strict=True)) for source, found in entries.items()}
+
+
+def _grouped(members: Sequence[Band]) -> dict[tuple, dict[int, Band]]:
+    """Bands by their places. A file with several bands is a group; files with one each make a group together."""
+    sizes = Counter((piece.source, band.date) for band in members for piece in band.pieces)
+    groups: dict[tuple, dict[int, Band]] = {}
     for place, band in enumerate(members):
-        groups.setdefault((band.source.grid.shape, tuple(band.source.grid.transform)), []).append(place)
-    return list(groups.values())
+        for rank, piece in enumerate(band.pieces):
+            source, grid = piece.source, piece.source.grid
+            own = source if sizes[source, band.date] > 1 else None
+            key = (rank, grid.shape, grid.transform, str(grid.crs), band.date, band.side, piece.masks, own)
+            groups.setdefault((*key, source.dtype), {})[place] = piece
+    return dict(sorted(groups.items(), key=lambda item: item[0][0]))

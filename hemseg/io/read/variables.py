@@ -13,16 +13,21 @@ from xml.etree import ElementTree
 import numpy as np
 import xarray as xr
 from affine import Affine
+from dask.array.utils import meta_from_array
 from dask.base import tokenize
 
 from hemseg.errors import HemsegError, import_extra
-from hemseg.io.read.blocks import Block, Source, cache_shape
+from hemseg.io.read.bands.dates import date_in, date_in_tags
+from hemseg.io.read.bands.names import common_name
+from hemseg.io.read.blocks import Block, Invalid, MemorySource, Source, as_slice, cache_shape, require_real, unmasked
 from hemseg.io.read.coordinates import Labelled, read_grid, spatial_dims, stored_transform, with_grid_mapping
+from hemseg.io.read.damage import check_netcdf, damaged
 from hemseg.io.read.rasters import stamp
-from hemseg.io.read.stack import Band, MemorySource, pick_bands, require_real
+from hemseg.io.read.stack import Band
 from hemseg.tiling.grid import Grid, Window
 
 _STOCK_NAMES = (None, "__xarray_dataarray_variable__", "band_data")
+_COORDINATE_NAMES = ("lat", "latitude", "lon", "longitude")
 
 
 class LazyVariable(Source):
@@ -34,7 +39,7 @@ class LazyVariable(Source):
         unsigned = variable.dtype.kind == "i" and str(variable.attrs.get("_Unsigned")).lower() == "true"
         self.dtype = np.dtype(f"u{variable.dtype.itemsize}") if unsigned else variable.dtype
         self.count = prod(size for dim, size in variable.sizes.items() if dim not in dims)
-        self.masked = variable.chunks is not None and np.ma.isMaskedArray(variable.data._meta)
+        self.masked = variable.chunks is not None and np.ma.isMaskedArray(meta_from_array(variable.data))
         self.on_cluster = _is_on_cluster(variable)
         stored = variable.encoding.get("preferred_chunks", {})
         chunks = {dim: max(sizes) for dim, sizes in variable.chunksizes.items()} or stored
@@ -54,14 +59,19 @@ class LazyVariable(Source):
         if self.flipped:
             window = window._replace(top=self.grid.height - window.bottom, bottom=self.grid.height - window.top)
         part = self.variable.isel(dict(zip(self.dims, window.slices, strict=True)))
+        # Only the box of dates and bands that holds the wanted ones is read.
+        axes = {dim: size for dim, size in part.sizes.items() if dim not in self.dims}
+        steps = np.array(np.unravel_index(indices, tuple(axes.values()) or (1,)))
+        first, last = steps.min(1), steps.max(1) + 1
+        part = part.isel({dim: slice(*span) for dim, span in zip(axes, zip(first, last, strict=True), strict=False)})
         try:
             array = self._compute(self.cube(part)) if part.chunks else self.cube(part.load())
         except (OSError, RuntimeError) as error:
             if not self.files:
                 raise
-            raise HemsegError(f"cannot read {self.files[0]} ({error}); fetch or export it again") from error
-        values, gaps = pick_bands(array[:, ::-1] if self.flipped else array, indices)
-        return Block(values if len(values) == len(array) else values.copy(), gaps)  # a view would cache every band
+            raise damaged(self.files[0], error) from error
+        places = np.ravel_multi_index(tuple(steps - first[:, None]), tuple(last - first)).tolist()
+        return unmasked(array[as_slice(places), :: -1 if self.flipped else 1])
 
     def _compute(self, array: Any) -> np.ndarray:
         """In the calling thread, which is one of many already, unless the chunks live on a cluster."""
@@ -80,37 +90,90 @@ def _is_on_cluster(variable: xr.Variable) -> bool:
     return bool(sys.modules["distributed"].futures_of(layers))
 
 
-def variable_bands(data: Labelled, name: str) -> list[Band]:
-    """The bands of a DataArray, or of each variable in a Dataset that spans the grid."""
+def variable_bands(data: Labelled, name: str, stored: bool = False) -> list[Band]:
+    """The bands of a DataArray, or of each variable in a Dataset that spans the grid. `stored` ones are in a file."""
     dims, grid, data = spatial_dims(data), read_grid(data), with_grid_mapping(data)
     if 0 in data.sizes.values():
         raise HemsegError(f"{name} is empty: its sizes are {dict(data.sizes)}; check the selection that made it")
     if isinstance(data, xr.DataArray):
-        return _bands(data, name, dims, grid, prefixed=False)
+        return _bands(data, name, dims, grid, False, stored)
     arrays = [a for a in data.data_vars.values() if set(dims) <= set(a.dims) and a.dtype.kind not in "OSUMm"]
-    return [band for a in arrays for band in _bands(a, f"{name}:{a.name}", dims, grid, prefixed=len(arrays) > 1)]
+    return [band for a in arrays for band in _bands(a, f"{name}:{a.name}", dims, grid, len(arrays) > 1, stored)]
 
 
-def _bands(array: xr.DataArray, name: str, dims: tuple[Hashable, Hashable], grid: Grid, prefixed: bool) -> list[Band]:
+def _bands(
+    array: xr.DataArray, name: str, dims: tuple[Hashable, Hashable], grid: Grid, prefixed: bool, stored: bool
+) -> list[Band]:
     lazy = LazyVariable(name, array.variable, dims, grid)
-    source = MemorySource(name, lazy.cube(array.variable), grid) if array.variable._in_memory else lazy
+    # An array that xarray opened from a file reads on demand, and says where from.
+    in_memory = not array.chunks and "source" not in array.encoding and not stored
+    source = MemorySource(name, lazy.cube(array.variable), grid) if in_memory else lazy
     source.attributes = attrs = array.attrs
     source.encoded_nodata = array.encoding.get("_FillValue")
     scales = _per_band(array, "scales", lazy.count) or [attrs.get("scale_factor", 1)] * lazy.count
     offsets = _per_band(array, "offsets", lazy.count) or [attrs.get("add_offset", 0)] * lazy.count
     nodata = _nodata(array, source.dtype)
-    details = zip(_names(array, dims, lazy.count, prefixed), scales, offsets, strict=True)
+    like = Band(
+        *(source, 0, "", nodata[0] if nodata else None),
+        units=str(attrs.get("units", "")),
+        invalid=Invalid(tuple(nodata[1:]), *_valid_range(array, source.dtype)),
+        default="flag_masks" not in attrs and str(array.name).casefold() not in _COORDINATE_NAMES,
+        may_have_fill=str(attrs.get("nodata")) != "none",
+    )
+    labels = (_along_bands(array, dims, key) for key in ("common_name", "side", "date", "time"))
+    details = zip(_names(array, dims, lazy.count, prefixed), scales, offsets, *labels, strict=True)
     return [
-        Band(source, i, text, nodata, float(scale), float(offset)) for i, (text, scale, offset) in enumerate(details)
+        replace(
+            like,
+            index=index,
+            name=text,
+            scale=float(scale),
+            offset=float(offset),
+            common_name=common_name(str(common)),
+            side=side is True,
+            date=date_in(f"{day} {time}") or date_in_tags(attrs),
+        )
+        for index, (text, scale, offset, common, side, day, time) in enumerate(details)
     ]
 
 
-def _nodata(array: xr.DataArray, dtype: np.dtype) -> float | None:
+def _along_bands(array: xr.DataArray, dims: tuple[Hashable, Hashable], name: str) -> list:
+    """A coordinate's value for each band; None if there is no such coordinate."""
+    axes = {dim: size for dim, size in array.sizes.items() if dim not in dims}
+    if name not in array.coords or not set(array[name].dims) <= set(axes):
+        return [None] * prod(axes.values())
+    values = array[name].variable.set_dims(axes).to_numpy().ravel()
+    return (values.astype(str) if values.dtype.kind == "M" else values).tolist()
+
+
+def _nodata(array: xr.DataArray, dtype: np.dtype) -> list[float]:
+    """CF's `missing_value` may list several values, and stand beside `_FillValue`."""
+    found: list[float] = []
     for key in ("_FillValue", "missing_value", "fill_value", "nodata", "nodatavals"):
-        values = np.ravel(array.attrs.get(key, ()))
-        if values.size and values.dtype.kind in "iuf" and not np.isnan(values[0]):
-            return float(values[0] if dtype == array.dtype else values.astype(dtype)[0])
-    return None
+        values = np.ravel(array.attrs.get(key, ()))[: None if key == "missing_value" else 1]
+        if values.dtype.kind in "iuf" and (key == "missing_value" or not found):
+            found += (values if dtype == array.dtype else values.astype(dtype))[~np.isnan(values)].tolist()
+    return list(dict.fromkeys(map(float, found)))
+
+
+def _valid_range(array: xr.DataArray, dtype: np.dtype) -> tuple[float, float]:
+    """CF's limits, in the units of the array's values, which xarray may have unpacked while it left the limits."""
+    attrs, encoding = array.attrs, array.encoding
+    given = attrs.get("valid_range", [attrs.get("valid_min"), attrs.get("valid_max")])
+    ends = [None if end is None else np.asarray(end) for end in (given if np.size(given) == 2 else ())]
+    kinds = {end.dtype.kind for end in ends if end is not None}
+    if not kinds or not kinds <= set("iuf"):
+        return -np.inf, np.inf
+    if dtype != array.dtype:  # unsigned values in a signed type
+        ends = [end if end is None or end.dtype.kind == "f" else end.astype(dtype) for end in ends]
+    limits = np.array([side * np.inf if end is None else end for side, end in zip((-1, 1), ends, strict=True)], float)
+    if "f" not in kinds and dtype.kind == "f":
+        limits = (limits + np.array([-0.5, 0.5])) * encoding.get("scale_factor", 1) + encoding.get("add_offset", 0)
+    elif "f" in kinds and dtype.kind != "f" and "scale_factor" in attrs:  # against CF, but common: unpacked limits
+        unpacked = (limits - attrs.get("add_offset", 0)) / attrs["scale_factor"]
+        fits = np.abs(unpacked[np.isfinite(unpacked)]).max() <= np.iinfo(dtype).max + 0.5
+        limits = np.rint(unpacked) if fits else limits
+    return float(limits.min()), float(limits.max())
 
 
 def _per_band(array: xr.DataArray, key: str, count: int) -> list | None:
@@ -149,14 +212,14 @@ def _axis_labels(array: xr.DataArray, dim: Hashable) -> tuple[bool, list[str]]:
 def stored_bands(path: Path) -> list[Band]:
     """The bands of a NetCDF file or a Zarr store of either format."""
     data = _open_stored(path)
-    bands = variable_bands(data, path.name)
+    bands = variable_bands(data, path.name, stored=True)
     if not bands:
         raise HemsegError(f"{path} has no numeric variable on a grid; give a file of images")
     grid = bands[0].source.grid
     # GDAL stores NetCDF rows from the south and shows them from the north; so a converted file keeps its grid.
     flipped = path.is_file() and bool(grid.crs) and grid.transform.e > 0 and not _states_south_up(data)
     for source in {band.source for band in bands}:
-        source.files = (path.resolve(),)
+        source.address, source.files = str(path), (path.resolve(),)
         if flipped and isinstance(source, LazyVariable):
             source.flipped = True
             source.grid = replace(grid, transform=grid.transform * Affine(1, 0, 0, 0, -1, grid.height))
@@ -171,6 +234,8 @@ def _states_south_up(data: xr.Dataset) -> bool:
 def _open_stored(path: Path) -> xr.Dataset:
     options: dict[str, Any] = {"engine": "zarr", "consolidated": False} if path.is_dir() else {"engine": "netcdf4"}
     import_extra(*(("zarr", "zarr") if path.is_dir() else ("netCDF4", "netcdf")))
+    if path.is_file():
+        check_netcdf(path)
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Object at pam.aux.xml")
@@ -178,7 +243,8 @@ def _open_stored(path: Path) -> xr.Dataset:
         spatial_dims(data)
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise HemsegError(
-            f"cannot open {path} as a scene ({error}); it needs variables with named dimensions, at its top level"
+            f"cannot open {path} as a scene ({error}); either it is damaged or incomplete, "
+            "or it lacks variables with named dimensions at its top level"
         ) from error
     # For a store with its bands last, GDAL notes the CRS only in this file.
     if (path / "pam.aux.xml").is_file() and (wkt := ElementTree.parse(path / "pam.aux.xml").findtext("Array/SRS")):

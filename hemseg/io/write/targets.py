@@ -8,14 +8,11 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from hemseg.errors import HemsegError
+from hemseg.io.read.inputs import is_zarr
 from hemseg.io.write.claims import Claims, one_run
 
 #: GDAL and SQLite would apply these to a new file of the same name.
 _SIDECARS = (".aux.xml", ".ovr", ".msk", ".vat.dbf", ".vat.cpg", "-wal", "-shm", "-journal")
-
-
-def is_zarr(path: Path) -> bool:
-    return path.is_dir() and any((path / marker).is_file() for marker in (".zgroup", ".zarray", "zarr.json"))
 
 
 def check_targets(outputs: Iterable[Path | None], inputs: Iterable[Path], overwrite: bool) -> None:

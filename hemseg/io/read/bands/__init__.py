@@ -1,0 +1,1 @@
+"""What each band is: its name, date and meaning, and how bands are picked, computed and matched to a model."""

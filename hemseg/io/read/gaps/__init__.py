@@ -1,0 +1,1 @@
+"""Where a scene holds no measurement: undeclared fill, clouds, and what lies outside the area of interest."""

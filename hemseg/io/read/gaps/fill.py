@@ -1,0 +1,220 @@
+"""Fill that no file declares: collars, scan-line gaps, and tiles absent from a mosaic.
+
+Fill is one value in every band. A sample of the scene shows which such values lie far from all that was measured, and
+those are fill wherever they turn up, in the sample or not. A value that the measurements run up to, as dark water does
+to 0, is fill only in the solid areas that `solid` finds.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from hemseg.io.read.gaps.solid import Areas, Rule, find_areas
+from hemseg.tiling.grid import Grid, Window
+from hemseg.tiling.sampling import cell_at, far_apart_first, sample_cells
+
+#: Gives a new (band, y, x) float32 array of stored values, with NaN for declared gaps.
+Read = Callable[[Window], np.ndarray]
+
+#: Values that stand for fill even in one band alone, if they lie far from its others.
+_SENTINELS = (-999, -9999, -32767, -32768, -99999, -(2**31), 32767, 65535, 2**31, 2**32)
+#: A scene is looked at whole up to so many pixels and values, and beyond that in so many cells.
+_WHOLE_PIXELS, _WHOLE_VALUES, _CELLS = 1 << 21, 1 << 24, 9
+#: The sample grows, by at most so many cells, until it holds so many measured pixels.
+_MORE_CELLS, _ENOUGH = 32, 4096
+#: A picture with no more levels than this is a drawing or a map of classes, in which every value stands apart.
+_FEW_LEVELS = 16
+
+
+@dataclass(frozen=True)
+class Fill:
+    """Where some bands hold undeclared fill."""
+
+    #: Values that are fill wherever every band holds them.
+    values: tuple[float, ...] = ()
+    #: Bands, each with a value that is fill whatever the other bands hold.
+    by_band: tuple[tuple[int, float], ...] = ()
+    areas: tuple[Areas, ...] = ()
+    #: The values that were seen to be fill, for the log.
+    seen: tuple[float, ...] = field(default=(), compare=False)
+
+    def blank(self, stored: np.ndarray, window: Window) -> np.ndarray:
+        """Set the fill in the (band, y, x) values of `window` to NaN, in place."""
+        if self.values:
+            least = stored[0].min()
+            probe = stored if np.isnan(least) else stored[0]  # one band rules out most windows
+            least, most = np.fmin.reduce(probe, None), np.fmax.reduce(probe, None)
+            for value in self.values:
+                if least <= value <= most and (probe == value).any():
+                    np.copyto(stored, np.nan, where=((stored == value) | np.isnan(stored)).all(0))
+        for areas in self.areas:
+            areas.blank(stored, window)
+        for band, value in self.by_band:
+            np.copyto(stored[band], np.nan, where=stored[band] == value)
+        return stored
+
+
+class _Sample:
+    """Some windows of a scene. Of a pixel, only its least and greatest band values matter."""
+
+    def __init__(self, patches: Sequence[np.ndarray]) -> None:
+        self.patches = patches
+        ends = [(np.fmin.reduce(patch), np.fmax.reduce(patch)) for patch in patches]
+        self.low, self.high = (np.concatenate([pair[end].ravel() for pair in ends]) for end in (0, 1))
+        #: For each window, the value of each pixel whose bands all agree, and NaN elsewhere.
+        self.agreed = [np.where(low == high, low, np.nan) for low, high in ends]
+        self.uniform = self.low[self.low == self.high]
+
+    def solid_values(self) -> list[float]:
+        """Those of the commonest uniform values whose pixels lie side by side, rather than scattered."""
+        values, counts = np.unique(_thinned(self.uniform), return_counts=True)
+        common = [float(values[place]) for place in np.argsort(-counts)[:4] if counts[place] >= 16]
+        return [value for value in common if self._joined_share(value) > 0.9]
+
+    def _joined_share(self, value: float) -> float:
+        masks = [patch == value for patch in self.agreed]
+        joined = sum(np.count_nonzero(m[:-1, :-1] & (m[1:, :-1] | m[:-1, 1:])) for m in masks)
+        return joined / max(1, sum(np.count_nonzero(m[:-1, :-1]) for m in masks))
+
+    def perimeter(self, value: float) -> int:
+        masks = (patch == value for patch in self.agreed)
+        return sum(int(np.count_nonzero(np.diff(mask, axis=axis))) for mask in masks for axis in (0, 1))
+
+    def count(self, value: float) -> int:
+        return int(np.count_nonzero(self.uniform == value))
+
+
+class _Measured:
+    """The pixels of a sample that are neither gaps nor suspected of being fill."""
+
+    def __init__(self, sample: _Sample, suspects: Sequence[float]) -> None:
+        self.sample, low, high = sample, sample.low, sample.high
+        kept = ~np.isnan(low)
+        for value in suspects:
+            kept &= (low != value) | (high != value)
+        self.low: np.ndarray = low if kept.all() else low[kept]
+        self.high: np.ndarray = high if kept.all() else high[kept]
+        self.few_low, self.few_high = _thinned(self.low), _thinned(self.high)
+        levels = np.unique(self.few_high)
+        self.step = float(np.diff(levels).min()) if len(levels) > _FEW_LEVELS else 1.0
+        self.is_drawing = len(levels) <= _FEW_LEVELS and bool((self.few_low == self.few_high).all())
+        self.limits = (float(self.high.min()), float(self.low.max())) if self.low.size else (0, 0)
+
+    def distances(self, value: float) -> np.ndarray:
+        """How far some of the pixels lie from having `value` in every band."""
+        return np.maximum(self.few_high - value, value - self.few_low)
+
+    def is_far(self, value: float) -> bool:
+        """Whether an empty stretch parts `value` from the measurements, which would else run up to it."""
+        if self.is_drawing:
+            return value < 0 and value in _SENTINELS
+        bulk, median = np.quantile(self.distances(value), (0.01, 0.5))
+        reach = max(bulk / 2, 6 * self.step)
+        if max(self.limits[0] - value, value - self.limits[1]) >= reach:
+            return True
+        distances = np.maximum(self.high - value, value - self.low)
+        near = np.sort(distances[distances < reach])
+        # Resampling blends a few pixels on the rim of fill with it.
+        if len(near) <= min(0.02 * self.sample.perimeter(value), 2e-4 * len(distances)):
+            return True
+        # A small lake may be much darker than the bulk of the scene, and still stop well short of the value.
+        return len(near) > 32 and near[0] > max(0.7 * near[32], 0.03 * median, 6 * self.step)
+
+
+def _thinned(values: np.ndarray) -> np.ndarray:
+    return values[:: len(values) >> 15 | 1]
+
+
+class Search(NamedTuple):
+    """What is known of the bands in which fill is looked for."""
+
+    dtype: np.dtype
+    bands: int
+    #: Their share of the effort that is spent on their scene.
+    share: float
+    #: Whether their files declare some nodata, and whether they are one date of a series.
+    declared: bool
+    dated: bool
+
+
+def find_fill(read: Read, extent: Window, search: Search) -> Fill:
+    """The fill in `extent`. The windows looked at depend on no file's blocks or array's chunks, so nor does it."""
+    dtype, bands, share, declared, dated = search
+    whole = prod(extent.shape) <= min(_WHOLE_PIXELS, _WHOLE_VALUES * share / bands)
+    count = max(1, round(_CELLS * share * (4 if dtype.itemsize == 1 else 1)))  # bytes often clip, in few places
+    corners = [cell_at(extent.top, extent.left, extent), cell_at(extent.bottom - 1, extent.right - 1, extent)]
+    windows = [extent] if whole else [*sample_cells(extent, count), *corners * (count > 1 or not declared)]
+    sample = _Sample(_read_enough(read, windows, [] if whole else sample_cells(extent, _MORE_CELLS)))
+    usual = [0.0, *map(float, _SENTINELS), *[255.0] * (dtype == np.uint8)]
+    suspects = list(dict.fromkeys([*sample.solid_values(), *filter(sample.count, usual), *_repeated_ends(sample)]))
+    measured = _Measured(sample, suspects)
+    if (
+        not measured.low.size and suspects == [0] and sample.count(0) >= 256 and (bands > 1 or dated)
+    ):  # an empty date, or all collar so far
+        return Fill(tuple(usual), seen=(0,))
+    values = tuple(filter(measured.is_far, dict.fromkeys([*suspects, *usual])))
+    seen = [value for value in values if value in suspects]
+    by_band = _by_band(sample, seen) if bands > 1 else ()
+    fill = Fill(values, by_band, seen=tuple(dict.fromkeys([*seen, *(value for _, value in by_band)])))
+    for value in (0, 255, 32767, 65535):
+        clips = value == 0 or ((value in usual or value in suspects) and value >= measured.limits[1])
+        if clips and value not in values and not measured.is_drawing:
+            # Only a closer look finds a missing tile among measurements that resemble it.
+            seeds = windows if whole or declared else [*windows, *_closer_look(extent, round(64 * share))]
+            fill = _with_areas(fill, read, extent, seeds, _rule(measured, value, bands, extent))
+    return fill
+
+
+def _read_enough(read: Read, windows: Sequence[Window], more: Sequence[Window]) -> list[np.ndarray]:
+    patches, varied = [], 0
+    for number, window in enumerate([*windows, *(far_apart_first(more) if more else ())]):
+        if number >= len(windows) and varied >= _ENOUGH:
+            break
+        patches.append(read(window))
+        if more:
+            varied += int(np.count_nonzero(np.abs(np.diff(np.fmax.reduce(patches[-1]))) > 0))
+    return patches
+
+
+def _repeated_ends(sample: _Sample) -> list[float]:
+    """The least and greatest values, if many pixels have them in every band."""
+    ends = {float(np.fmin.reduce(sample.low)), float(np.fmax.reduce(sample.high))}
+    return sorted(end for end in ends if sample.count(end) >= 16)
+
+
+def _by_band(sample: _Sample, fills: Sequence[float]) -> tuple[tuple[int, float], ...]:
+    """Bands of one scene may have different collars, or lack different pixels."""
+    found = []
+    differs = sample.low != sample.high
+    for value in dict.fromkeys([*fills, *map(float, _SENTINELS)]):
+        if not (differs & ((sample.low == value) | (sample.high == value))).any():
+            continue
+        for band in range(len(sample.patches[0])):
+            patches = [patch[band : band + 1] for patch in sample.patches]
+            held = any((patch == value).any() for patch in patches)
+            if held and _Measured(_Sample(patches), [value, *fills]).is_far(value):
+                found.append((band, value))
+    return tuple(found)
+
+
+def _closer_look(extent: Window, count: int) -> list[Window]:
+    """Cells all over `extent`, and along its four sides."""
+    inner = sample_cells(extent, max(count, 1))
+    rim = [cell_at(row, cell.left, extent) for cell in inner for row in (extent.top, extent.bottom - 1)]
+    rim += [cell_at(cell.top, column, extent) for cell in inner for column in (extent.left, extent.right - 1)]
+    return list(dict.fromkeys([*inner, *rim]))
+
+
+def _rule(measured: _Measured, value: float, bands: int, extent: Window) -> Rule:
+    # Values do not clip at 0 if they lie on both sides of it, as an index's do.
+    inside = min(np.mean(measured.few_low > value), np.mean(measured.few_high < value)) > 0.01
+    close = max(0.15 * float(np.median(measured.distances(value))), 1.5 * measured.step)
+    return Rule(value, close, Grid(*extent.shape), picture=bands >= 3, any_shape=bool(bands >= 3 or inside))
+
+
+def _with_areas(fill: Fill, read: Read, extent: Window, seeds: Sequence[Window], rule: Rule) -> Fill:
+    areas = find_areas(lambda window: fill.blank(read(window), window), extent, seeds, rule)
+    return replace(fill, areas=(*fill.areas, areas), seen=(*fill.seen, rule.value)) if areas.cells else fill

@@ -1,0 +1,130 @@
+"""Quality bands that come with a scene's files, and the bands whose clouds each of them flags."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+
+import numpy as np
+
+from hemseg.io.products.quality import HLS_FMASK, QA_PIXEL, SCL, Flags
+from hemseg.io.read.bands.describing import Input
+from hemseg.io.read.bands.names import band_key, is_placeholder, is_sensor_band, words_of
+from hemseg.io.read.stack import Band
+from hemseg.tiling.sampling import sample_cells
+
+#: Before HLS packed it into bits, Fmask had codes: 0 land, 1 water, 2 shadow, 3 snow, 4 cloud, 255 fill.
+_OLD_FMASK = Flags("Fmask", shadow=(2,), cloud=(4,), nodata=255)
+#: python-fmask, and Digital Earth Australia after it, count otherwise, and keep 0 for fill.
+_PYTHON_FMASK = Flags("Fmask", fill=(0,), cloud=(2,), shadow=(3,))
+_KNOWN = {
+    re.compile(rf"(?<![a-z0-9])({pattern})(?![a-z0-9])", re.IGNORECASE): flags
+    for pattern, flags in {
+        "scl": SCL,
+        "qa[ _]?pixel": QA_PIXEL,
+        "pixel[ _]?qa": Flags("pixel_qa", bits=True, fill=(0,), shadow=(3,), cloud=(5,)),
+        "qa60": Flags("QA60", bits=True, cloud=(10,), cirrus=(11,)),
+        "oa_fmask": _PYTHON_FMASK,
+        "cfmask(?!_conf)": _OLD_FMASK,
+        "fmask": HLS_FMASK,
+        "clm|cloud[ _]?mask|msk_classi_(opaque|cirrus)": Flags("the cloud mask", cloud=(1, 255)),
+        "datamask": Flags("dataMask", fill=(0,)),
+    }.items()
+}
+_RADAR = {"vv", "vh", "hh", "hv"}
+
+
+@dataclass(frozen=True)
+class Flagged:
+    """The `GapTest` of a quality band, as it comes out of stacking and exporting."""
+
+    flags: Flags
+
+    def __call__(self, band: np.ndarray) -> np.ndarray:
+        if band.dtype.kind == "f":  # an export may divide every band by 10,000, flags and all
+            band = np.where(band == np.rint(band), band, np.rint(band * 1e4))
+        known = (band >= 0) & (band < 65535)  # the rest is the stack's own nodata, and says nothing
+        codes = np.where(known, band, 0).astype(np.uint16)
+        gaps = self.flags.gaps(codes)
+        if self.flags == HLS_FMASK:  # its bit 0 is never set, so the odd codes of the old form cannot be mistaken
+            gaps = np.where(codes <= 5, _OLD_FMASK.gaps(codes), gaps)
+        return gaps & known
+
+
+def as_mask(band: Band, name: str, test: object) -> Band:
+    """A band as the mask that hides what `test` flags."""
+    assert callable(test)
+    return Band(band.source, band.index, name, date=band.date, flags=test, may_have_fill=False)
+
+
+def known_mask(band: Band, name: str) -> Band | None:
+    """The band as a mask, if its name says what its values mean."""
+    flags = next((flags for pattern, flags in _KNOWN.items() if pattern.search(name)), None)
+    if flags is None or is_sensor_band(name):
+        return None
+    return as_mask(band, flags.name, Flagged(flags))
+
+
+def with_unnamed_fmask(inputs: Sequence[Input]) -> list[Input]:
+    """Landsat stacks carry Fmask with a nodata value of its own, 255, and often with no name."""
+    result = []
+    for each in inputs:
+        odd = [band for band in each.bands if band.nodata == 255]
+        if len(odd) == 1 < len(each.bands) and is_placeholder(odd[0].name) and _holds_fmask_codes(odd[0]):
+            each = each._replace(bands=[replace(b, name="Fmask") if b is odd[0] else b for b in each.bands])
+        result.append(each)
+    return result
+
+
+def _holds_fmask_codes(band: Band) -> bool:
+    blocks = (band.source.load((band.index,), cell) for cell in sample_cells(band.source.grid.whole, 9))
+    return all(np.isin(block.values, (0, 1, 2, 3, 4, 255)).all() for block in blocks)
+
+
+def with_quality_masks(inputs: Sequence[Input]) -> list[Input]:
+    """Each band with the quality bands of its own observation as masks."""
+    qualities: dict[str, dict[tuple[int, int], Band]] = {}
+    kinds: dict[tuple, list[tuple[int, int]]] = {}
+    for number, each in enumerate(inputs):
+        for place, band in enumerate(() if each.product else each.bands):
+            name = each.name_of(band)
+            if not band.default and (mask := known_mask(band, name)):
+                qualities.setdefault(mask.name + str("cirrus" in name.casefold()), {})[number, place] = mask
+            elif band.default and not band.side and not _RADAR & set(words_of(name)):
+                kinds.setdefault(
+                    (band.date, band_key(name) if is_sensor_band(name) else band.common_name or _plain(each, place)), []
+                ).append((number, place))
+    result = [each._replace(bands=list(each.bands)) for each in inputs]
+    dates = {date for date, _ in kinds}
+    for masks, ((date, _), alike) in product(qualities.values(), kinds.items()):
+        eligible = [
+            at for at, mask in masks.items() if mask.date == date or (len(dates) == 1 and not (mask.date and date))
+        ]
+        scores = {(at, mask): _kinship(inputs, at, mask) for at in alike for mask in eligible}
+        for (at, mask), score in scores.items():
+            # Of two undated observations, one may have no quality band; it must not take the other's.
+            rivals = [scores[at, other] for other in eligible] + [scores[other, mask] for other in alike]
+            if score and score == max(rivals):
+                band = result[at[0]].bands[at[1]]
+                result[at[0]].bands[at[1]] = replace(band, masks=(*band.masks, masks[mask]))
+    return result
+
+
+def _plain(each: Input, place: int) -> str | int:
+    """What an index or another band shares with itself in other observations: its name's last word, or its place."""
+    name = each.name_of(each.bands[place])
+    return place if is_placeholder(name) else "".join(words_of(name)[-1:])
+
+
+def _kinship(inputs: Sequence[Input], band: tuple[int, int], quality: tuple[int, int]) -> tuple[float, ...]:
+    """How surely a quality band belongs to a band's observation; empty if it does not. Both are (input, place)."""
+    owner, other = inputs[band[0]], inputs[quality[0]]
+    own, flags = owner.bands[band[1]], other.bands[quality[1]]
+    if band[0] == quality[0]:
+        shared = len(set(words_of(own.name)) & set(words_of(flags.name)))
+        follows = other.bands[0].default  # a stack lists each observation's quality band after its bands, or before
+        distance = (quality[1] - band[1]) * (1 if follows else -1)
+        return 1, shared, 1 / distance if distance > 0 else distance
+    if any(b.default for b in other.bands) and not (own.common_name or is_sensor_band(owner.name_of(own))):
+        return ()  # another stack's quality band serves only more bands of the same sensor
+    return 0, len(set(words_of(owner.stem)) & set(words_of(other.stem))), owner.folder == other.folder
