@@ -7,12 +7,8 @@ of 6, and `cloud`, a boolean array on that grid. Coarser bands take every second
 import json
 import math
 import shutil
-import threading
 import zlib
-from contextlib import contextmanager
 from datetime import datetime
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import unquote, urlsplit
 
 import numpy as np
 import rasterio
@@ -202,34 +198,3 @@ def archive(product, form):
     """A product's folder as "zip", "tar" or "gztar". As downloaded, only Sentinel-2's has a folder inside."""
     root, base = (product.parent, product.name) if product.suffix == ".SAFE" else (product, ".")
     return product.parent / shutil.make_archive(product.parent / product.name.removesuffix(".SAFE"), form, root, base)
-
-
-@contextmanager
-def served(folder, status=lambda path: None):
-    """The URL of a folder on a loopback server with range requests. `status` may give a path's error code."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            path = folder / unquote(urlsplit(self.path).path).lstrip("/")
-            if code := status(self.path) or (not path.is_file() and 404):
-                return self.send_error(code)
-            data = path.read_bytes()
-            first, _, last = self.headers.get("Range", "bytes=0-")[6:].partition("-")
-            part = data[int(first) : int(last or len(data)) + 1]
-            self.send_response(206 if "Range" in self.headers else 200)
-            self.send_header("Content-Range", f"bytes {first}-{int(first) + len(part) - 1}/{len(data)}")
-            self.send_header("Content-Length", str(len(part)))
-            self.end_headers()
-            self.wfile.write(part if self.command == "GET" else b"")
-
-        do_HEAD = do_GET
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()

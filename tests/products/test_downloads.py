@@ -13,6 +13,7 @@ from hemseg.errors import HemsegError
 from hemseg.io.products import find_products, is_product
 from tests.products import builders as build
 from tests.products.checks import check_ground, names, one, physical
+from tests.products.server import fail, served
 
 
 def remove(folder, pattern):
@@ -191,22 +192,24 @@ def test_products_on_a_server(tmp_path):
     remove(safe, "*B09*")
     paths = [safe, safe / "MTD_MSIL2A.xml", build.archive(safe, "zip"), build.archive(scene, "tar")]
     paths += [*scene.glob("*MTL.txt"), *scene.glob("*SR_B4.TIF"), *safe.rglob("*B04_10m.jp2"), granule[3]]
-    with build.served(tmp_path) as url:
+    with served(tmp_path) as url:
         for path in paths:
             local, remote = one(path), one(f"{url}/{path.relative_to(tmp_path)}")
             assert (names(remote.bands), remote.warnings) == (names(local.bands), local.warnings)
             for here, there in zip((*local.bands, *local.masks), (*remote.bands, *remote.masks), strict=True):
                 assert there.address == here.address.replace(str(tmp_path), f"/vsicurl/{url}")
-            assert [band.calibration for band in remote.bands] == [band.calibration for band in local.bands]
+            check_ground(remote)
+        check_ground(one(f"{url}/{paths[2].name}?signature=a%2Fb"))
 
 
 def test_a_failing_server_is_no_missing_file(tmp_path):
     scene = build.landsat(tmp_path)
-    failures = [503]
-    with build.served(scene, lambda path: failures and "QA_PIXEL" in path and failures.pop()) as url:
+    mask = scene / f"{scene.name}_QA_PIXEL.TIF"
+    fail(mask, 1)
+    with served(scene) as url:
         address = f"{url}/{scene.name}_MTL.txt?token=secret"
         assert one(address).masks[0].address.endswith("QA_PIXEL.TIF?token=secret")
-        failures += [503] * 10
+        fail(mask, 10)
         with pytest.raises(HemsegError, match=r"QA_PIXEL\.TIF: the server answered 503"):
             one(address)
 

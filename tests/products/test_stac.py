@@ -9,6 +9,7 @@ from hemseg.errors import HemsegError
 from hemseg.io.products import find_products
 from tests.products import builders as build
 from tests.products.checks import check_ground, names, one
+from tests.products.server import served
 
 
 def item_of(name, assets, **properties):
@@ -69,8 +70,9 @@ def test_pystac_objects(tmp_path):
 
 def test_an_item_on_a_server_and_one_saved_without_its_files(tmp_path):
     path = build.stac_item(tmp_path)
-    with build.served(path.parent) as url:
+    with served(path.parent) as url:
         remote = one(f"{url}/{path.name}")
+        check_ground(remote)
     assert remote.band("red").address == f"/vsicurl/{url}/B04.tif"
     item = json.loads(path.read_text()) | {"links": [{"rel": "self", "href": f"{url}/{path.name}"}]}
     (saved := tmp_path / "saved.json").write_text(json.dumps(item))

@@ -213,9 +213,9 @@ def _other_bands(layers: list[Layer]) -> Iterator[tuple[Band, Layer]]:
     for layer in [layer for layer in layers if layer.spectral] or data:
         common = layer.fields.get("common_name")
         name = layer.fields.get("name") or common or (f"{layer.key} {layer.index}" if layer.count > 1 else layer.key)
-        wavelength, default = layer.fields.get("center_wavelength"), common != "pan" and not is_thermal(common)
-        band = Band(name, common, wavelength, layer.resolution, layer.address, _declared(layer), layer.index, default)
-        yield band, layer
+        default = common != "pan" and not is_thermal(common)
+        band = Band(name, common, layer.wavelength, layer.resolution, layer.address, _declared(layer))
+        yield replace(band, index=layer.index, default=default), layer
 
 
 def _flags(layer: Layer, maker: _Maker) -> Flags | None:

@@ -32,12 +32,17 @@ class Layer:
 
     @property
     def spectral(self) -> bool:
-        return bool(self.fields.get("common_name") or self.fields.get("center_wavelength"))
+        return bool(self.fields.get("common_name") or self.wavelength)
 
     @property
     def resolution(self) -> float | None:
         suffix = re.search(r"_(\d+)m$", self.key)
-        return float(suffix[1]) if suffix else self.fields.get("spatial_resolution") or self.fields.get("gsd")
+        metres = suffix[1] if suffix else self.fields.get("spatial_resolution") or self.fields.get("gsd")
+        return float(metres) if metres else None
+
+    @property
+    def wavelength(self) -> float | None:
+        return float(self.fields.get("center_wavelength", 0)) or None
 
 
 def _resolve(href: str, base: str | None) -> str:
