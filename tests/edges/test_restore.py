@@ -110,7 +110,7 @@ def test_units_constant_bands_and_copies_change_nothing():
     assert (result[3] == 7).all()
 
 
-@pytest.mark.parametrize("bright", [50, -9999, -1e12])
+@pytest.mark.parametrize("bright", [50, -5000, -1e12])
 def test_an_extreme_object_does_not_ring(bright):
     values, around = NOISY.copy(), np.zeros((128, 128), bool)
     values[:, 60:63, 60:63], around[55:68, 55:68], around[60:63, 60:63] = bright, True, False
@@ -178,7 +178,7 @@ def test_bad_settings_are_refused(options, message):
 
 
 def test_a_scene_of_nodata_is_refused():
-    with pytest.raises(HemsegError, match="no valid pixel"):
+    with pytest.raises(HemsegError, match="every pixel of the array is nodata"):
         restore(np.full((2, 70, 70), np.nan))
 
 

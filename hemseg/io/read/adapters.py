@@ -45,7 +45,7 @@ def as_scene(data: Any, screen: bool = True, like: Reading | None = None) -> Sce
     if isinstance(data, Scene):
         return data
     scene = _open(data, screen, like)
-    if scene.chunked_observations is None:
+    if screen and scene.chunked_observations is None:
         require_data(scene)
     return scene
 

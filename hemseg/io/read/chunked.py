@@ -14,8 +14,8 @@ import dask.array as da
 import numpy as np
 
 from hemseg.io.read.blocks import MIB, MemorySource
+from hemseg.io.read.fill.search import Fill
 from hemseg.io.read.gaps.counts import require_data
-from hemseg.io.read.gaps.fill import Fill
 from hemseg.io.read.stack import Band, BandStack, with_sources
 from hemseg.io.read.variables import LazyVariable
 from hemseg.tiling.grid import Grid, Window
@@ -52,11 +52,12 @@ class ChunkedStack(BandStack):
         chunks = max((cube.chunks[1:] for cube in cubes), key=lambda sizes: len(sizes[0]) * len(sizes[1]))
         # Sources are replaced by their numbers, or each task would hold the whole graph that it is part of.
         bands = [with_sources(band, self.origins.index) for band in self.members]
+        known = [group.members[0].fill for group in self.groups]
         return da.map_blocks(
             _observe_chunk,
             *(cube.rechunk((-1, *chunks)) for cube in cubes),
             layout=_shared((self.grid, bands, _edges(chunks))),
-            fills=dask.delayed(_survey)(_shared(self)),
+            fills=_shared(known) if all(known) else dask.delayed(_survey)(_shared(self)),
             chunks=((len(bands),), *chunks),
             meta=_CUBE,
             name=f"scene-{uuid4().hex}",

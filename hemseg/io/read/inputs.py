@@ -16,6 +16,7 @@ from hemseg.io.products import Product, find_products
 from hemseg.io.read.bands.describing import Input
 from hemseg.io.read.bands.names import listing
 from hemseg.io.read.blocks import Invalid
+from hemseg.io.read.fill.search import Fill
 from hemseg.io.read.gaps.outlines import cloud_mask
 from hemseg.io.read.gaps.quality import as_mask
 from hemseg.io.read.rasters import PICTURE_SUFFIXES, file_name, is_address, raster_bands
@@ -110,6 +111,19 @@ def open_inputs(paths: Sequence[Any]) -> list[Input]:
     return [each for each in inputs if each not in previews]
 
 
+def open_masks(masks: Sequence[str | Path]) -> list[tuple[Input, str]]:
+    """The files that FILE[:BAND] stand for, each with its BAND or ""."""
+    opened = []
+    for mask in map(str, masks):
+        path, _, band = mask.rpartition(":")
+        names_file = path and (Path(path).exists() or is_address(path) or "*" in path)
+        if not names_file or set(band) & set("/\\") or Path(mask).exists():
+            path, band = mask, ""
+        files = without_sidecars(expand_patterns([path]))
+        opened += [(Input(scene_stem(file), file_bands(file)), band) for file in files]
+    return opened
+
+
 def _is_preview(each: Input, inputs: Sequence[Input]) -> bool:
     """Whether this is a picture with no place, among rasters of other sizes."""
     source = each.bands[0].source
@@ -151,7 +165,7 @@ def _product(product: Product) -> Input:
         file = replace(file, units=units.unit)
         special = tuple(value for value in (units.nodata, units.saturated) if value is not None)
         meaning = {"name": band.name, "common_name": band.common_name or "", "date": date, "default": band.default}
-        bands.append(replace(file, **meaning, invalid=Invalid(special), may_have_fill=units.nodata is None))  # type: ignore[arg-type]
+        bands.append(replace(file, **meaning, invalid=Invalid(special), fill=None if units.nodata is None else Fill()))  # type: ignore[arg-type]
     if product.outlines and product.outlines.polygons:
         finest = max((band.source.grid for band in bands), key=lambda grid: grid.width)
         masks.append(replace(cloud_mask(product.outlines.polygons, product.outlines.crs, finest), date=date))

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -14,11 +15,12 @@ from hemseg.io.read.bands.matching import is_one_to_one, with_matches
 from hemseg.io.read.bands.names import listing
 from hemseg.io.read.bands.picking import Choice, features, pick, recall, with_aliases
 from hemseg.io.read.bands.units import check_reflectance, check_units, recalled, rescaled, rescalings, with_nodata
+from hemseg.io.read.fill.search import known_fill
 from hemseg.io.read.gaps.counts import log_scene, stack_of
-from hemseg.io.read.gaps.masks import open_masks, with_masks
+from hemseg.io.read.gaps.masks import chosen_masks, with_masks
 from hemseg.io.read.gaps.outlines import clip
 from hemseg.io.read.gaps.quality import with_quality_masks, with_unnamed_fmask
-from hemseg.io.read.inputs import open_inputs
+from hemseg.io.read.inputs import open_inputs, open_masks
 from hemseg.io.read.layout import align, common_grid, joined
 from hemseg.io.read.options import ReadOptions
 from hemseg.io.read.rasters import is_address
@@ -68,7 +70,7 @@ def assemble(
     aliases = tuple(str(item) for item in options.bands or () if "=" in str(item)) or like.aliases
     bands = _all_bands(inputs, screen, quality_masks)
     bands = with_aliases(bands, aliases, strict=bool(options.bands))
-    masks = open_masks(options, sorted({band.date for band in bands if band.date}))
+    masks = chosen_masks(open_masks(options.mask_files), options, sorted({band.date for band in bands if band.date}))
     bands = with_masks(bands, masks) if masks else bands
     if masks and not options.bands and not any(band.default for band in bands):
         raise HemsegError(f"{name} has no band but the mask; give the scene's own files too")
@@ -82,8 +84,8 @@ def assemble(
     nodata, resolution = recalled(options, like, stored)
     members = rescaled(with_nodata(stored, nodata), options, like)
     check_units(members)
-    if not screen and len(members) == 1:  # one class's probability is 0 over much true ground
-        members = [replace(members[0], may_have_fill=False)]
+    if not screen:
+        members = [band.each_piece(partial(replace, fill=band.fill or known_fill(len(members)))) for band in members]
 
     scene: Scene = stack(name, *_laid_out(members, masks, resolution, options.aoi, name))
     if any(choice.formula for choice in choices):

@@ -11,7 +11,7 @@ import numpy as np
 
 from hemseg.errors import HemsegError
 from hemseg.io.read.blocks import GapTest, Invalid, Reader, Source, as_slice, union
-from hemseg.io.read.gaps.fill import Fill, Search, find_fill
+from hemseg.io.read.fill.search import Fill, Search, find_fill
 from hemseg.tiling.grid import Grid, Window
 from hemseg.tiling.resampling import Resampler
 from hemseg.tiling.scene import MAX_BANDS, BandRecord, Scene, blank_incomplete
@@ -42,8 +42,8 @@ class Band:
     neighbours: tuple["Band", ...] = ()
     #: Whether it is read unless `--bands` says otherwise.
     default: bool = True
-    #: Whether it may hold fill that nothing declares.
-    may_have_fill: bool = True
+    #: Its undeclared fill, if that is known and need not be searched for.
+    fill: Fill | None = None
     #: The constants K1 and K2 that turn its radiance into a temperature.
     planck: tuple[float, float] | None = None
 
@@ -80,7 +80,7 @@ class BandGroup:
         self.scale = np.array([band.scale for band in members], np.float32)[:, None, None]
         self.offset = np.array([band.offset for band in members], np.float32)[:, None, None]
         # No lock guards this: on a cluster, a thread that waited for it could be the one needed to compute the sample.
-        self.known_fill = None if self.extent and all(band.may_have_fill for band in members) else Fill()
+        self.known_fill = members[0].fill if self.extent else Fill()
 
     @property
     def fill(self) -> Fill:

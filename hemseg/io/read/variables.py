@@ -22,6 +22,7 @@ from hemseg.io.read.bands.names import common_name
 from hemseg.io.read.blocks import Block, Invalid, MemorySource, Source, as_slice, cache_shape, require_real, unmasked
 from hemseg.io.read.coordinates import Labelled, read_grid, spatial_dims, stored_transform, with_grid_mapping
 from hemseg.io.read.damage import check_netcdf, damaged
+from hemseg.io.read.fill.search import Fill
 from hemseg.io.read.rasters import stamp
 from hemseg.io.read.stack import Band
 from hemseg.tiling.grid import Grid, Window
@@ -118,7 +119,7 @@ def _bands(
         units=str(attrs.get("units", "")),
         invalid=Invalid(tuple(nodata[1:]), *_valid_range(array, source.dtype)),
         default="flag_masks" not in attrs and str(array.name).casefold() not in _COORDINATE_NAMES,
-        may_have_fill=str(attrs.get("nodata")) != "none",
+        fill=Fill() if str(attrs.get("nodata")) == "none" else None,
     )
     labels = (_along_bands(array, dims, key) for key in ("common_name", "side", "date", "time"))
     details = zip(_names(array, dims, lazy.count, prefixed), scales, offsets, *labels, strict=True)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from hemseg.errors import HemsegError
 from hemseg.io.products import Index
 from hemseg.io.read.bands.names import band_key, listing
+from hemseg.io.read.fill.search import Fill
 from hemseg.io.read.options import ReadOptions
 from hemseg.io.read.stack import Band
 from hemseg.tiling.scene import Reading, Rescaling
@@ -33,7 +34,7 @@ def with_nodata(bands: Sequence[Band], values: tuple[float, ...] | None) -> list
 
     def changed(band: Band) -> Band:
         first, others = values[0] if values else None, values[1:]
-        return replace(band, nodata=first, invalid=replace(band.invalid, values=others), may_have_fill=False)
+        return replace(band, nodata=first, invalid=replace(band.invalid, values=others), fill=Fill())
 
     return [band.each_piece(changed) for band in bands]
 

@@ -1,1 +1,1 @@
-"""Where a scene holds no measurement: undeclared fill, clouds, and what lies outside the area of interest."""
+"""Masks of clouds and of the area of interest, and the count of what a scene lacks."""

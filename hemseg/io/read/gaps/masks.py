@@ -3,18 +3,16 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 
 from hemseg.errors import HemsegError
 from hemseg.io.read.bands.dates import date_in
+from hemseg.io.read.bands.describing import Input
 from hemseg.io.read.bands.names import distinct_names, listing
 from hemseg.io.read.bands.picking import pick
 from hemseg.io.read.gaps.quality import as_mask, known_mask
-from hemseg.io.read.inputs import expand_patterns, file_bands, scene_stem
 from hemseg.io.read.options import ReadOptions
-from hemseg.io.read.rasters import is_address
 from hemseg.io.read.stack import Band
 
 log = logging.getLogger(__name__)
@@ -34,12 +32,12 @@ class _Chosen:
         return flagged
 
 
-def open_masks(options: ReadOptions, dates: Sequence[str]) -> list[Band]:
-    """The masks for a scene with these dates. Those with a date are for that date alone."""
-    masks = []
-    for path, wanted in map(_split, options.mask_files):
-        for file in expand_patterns([path]):
-            masks += _file_masks(file, wanted, options, dates)
+def chosen_masks(files: Sequence[tuple[Input, str]], options: ReadOptions, dates: Sequence[str]) -> list[Band]:
+    """The masks in these files, each with the band to take, for a scene with these dates.
+
+    A mask that has a date is for that date alone.
+    """
+    masks = [mask for file, wanted in files for mask in _file_masks(file, wanted, options, dates)]
     if not any(mask.date in dates for mask in masks):  # then a date in a name says only when the mask was made
         return [replace(mask, date="") for mask in masks]
     if unused := [mask.date for mask in masks if mask.date and mask.date not in dates]:
@@ -47,17 +45,8 @@ def open_masks(options: ReadOptions, dates: Sequence[str]) -> list[Band]:
     return [mask for mask in masks if not mask.date or mask.date in dates]
 
 
-def _split(mask: str | Path) -> tuple[str, str]:
-    """FILE and BAND, which may be empty."""
-    path, _, wanted = str(mask).rpartition(":")
-    names_band = (
-        bool(path) and not set(wanted) & set("/\\") and (Path(path).exists() or is_address(path) or "*" in path)
-    )
-    return (path, wanted) if names_band and not Path(mask).exists() else (str(mask), "")
-
-
-def _file_masks(path: str | Path, wanted: str, options: ReadOptions, dates: Sequence[str]) -> list[Band]:
-    bands, stem = file_bands(path), scene_stem(path)
+def _file_masks(file: Input, wanted: str, options: ReadOptions, dates: Sequence[str]) -> list[Band]:
+    bands, stem, path = file.bands, file.stem, file.bands[0].source.name
     names = distinct_names([band.name for band in bands])
     bands = [replace(b, name=n, date=date_in(n) or b.date or date_in(stem)) for b, n in zip(bands, names, strict=True)]
     if wanted:

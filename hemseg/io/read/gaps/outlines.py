@@ -12,6 +12,7 @@ from rasterio.features import geometry_mask
 
 from hemseg.errors import HemsegError
 from hemseg.io.read.blocks import Block, Invalid, Source
+from hemseg.io.read.fill.search import Fill
 from hemseg.io.read.stack import Band
 from hemseg.tiling.grid import Grid, Window
 
@@ -44,7 +45,7 @@ def cloud_mask(polygons: Any, crs: Any, grid: Grid) -> Band:
 
     shape = _in_pixels([shapely.Polygon(rings[0], rings[1:]) for rings in polygons], CRS.from_user_input(crs), grid)
     source = _Outline("cloud outlines", shape, grid, ())
-    return Band(source, 0, source.name, flags=Invalid((1,)), may_have_fill=False)
+    return Band(source, 0, source.name, flags=Invalid((1,)), fill=Fill())
 
 
 def clip(grid: Grid, area: Any, scene: str) -> tuple[Grid, Band]:
@@ -67,7 +68,7 @@ def clip(grid: Grid, area: Any, scene: str) -> tuple[Grid, Band]:
     right, bottom = (int(np.ceil(edge - 0.01)) for edge in shape.bounds[2:])
     part = grid.part(Window(top, left, max(bottom, top + 1), max(right, left + 1)))
     source = _Outline(name, shapely.transform(whole, lambda points: points - (left, top)), part, files)
-    return part, Band(source, 0, "--aoi", flags=Invalid((0,)), may_have_fill=False)
+    return part, Band(source, 0, "--aoi", flags=Invalid((0,)), fill=Fill())
 
 
 def _read_area(area: Any) -> tuple[str, np.ndarray, CRS | None, tuple[Path, ...]]:

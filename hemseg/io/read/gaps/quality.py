@@ -10,6 +10,7 @@ import numpy as np
 from hemseg.io.products.quality import HLS_FMASK, QA_PIXEL, SCL, Flags
 from hemseg.io.read.bands.describing import Input
 from hemseg.io.read.bands.names import band_key, is_placeholder, is_sensor_band, words_of
+from hemseg.io.read.fill.search import Fill
 from hemseg.io.read.stack import Band
 from hemseg.tiling.sampling import sample_cells
 
@@ -54,7 +55,7 @@ class Flagged:
 def as_mask(band: Band, name: str, test: object) -> Band:
     """A band as the mask that hides what `test` flags."""
     assert callable(test)
-    return Band(band.source, band.index, name, date=band.date, flags=test, may_have_fill=False)
+    return Band(band.source, band.index, name, date=band.date, flags=test, fill=Fill())
 
 
 def known_mask(band: Band, name: str) -> Band | None:

@@ -45,6 +45,9 @@ class Rule:
     value: float
     close: float
     grid: Grid
+    #: Whether the value lies below the measurements, and whether it is one that fill usually has.
+    dark: bool
+    usual: bool
     #: Whether the bands may be a picture's, whose lossy compression blurs the rim of its collar.
     picture: bool
     #: If not, only compact areas count: bare ground in a map of tree heights is solid too, but ragged.
@@ -52,11 +55,11 @@ class Rule:
 
     def accepts(self, shapes: _Shapes) -> np.ndarray:
         along_edge = shapes.contact >= min(self.grid.shape) / 2
-        if self.value:  # a white roof is as solid and abrupt as a white border, but smaller
-            least = min(self.grid.height * self.grid.width / 40, 128**2)
-            large = along_edge | ((shapes.contact > 0) & (shapes.size >= least))
-        else:
+        if self.dark:
             large = along_edge | (shapes.contact >= 16) | (shapes.size >= 256)
+        else:  # a white roof is as solid and abrupt as a white border, but smaller
+            least = min(self.grid.height * self.grid.width / 40, 128**2)
+            large = along_edge | (self.usual & (shapes.contact > 0) & (shapes.size >= least))
         compact = shapes.rim <= 3 * shapes.contact + 5 * np.sqrt(shapes.size)
         return (large & shapes.abrupt & (compact | self.any_shape)) | (self.picture & along_edge & shapes.thick)
 

@@ -1,8 +1,8 @@
-"""Fill that no file declares: collars, scan-line gaps, and tiles absent from a mosaic.
+"""Tell fill from true values.
 
 Fill is one value in every band. A sample of the scene shows which such values lie far from all that was measured, and
 those are fill wherever they turn up, in the sample or not. A value that the measurements run up to, as dark water does
-to 0, is fill only in the solid areas that `solid` finds.
+to 0, is fill only in the solid areas that `solid` finds. So is a high value that is no usual one, as saturation gives.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hemseg.io.read.gaps.solid import Areas, Rule, find_areas
+from hemseg.io.read.fill.solid import Areas, Rule, find_areas
 from hemseg.tiling.grid import Grid, Window
 from hemseg.tiling.sampling import cell_at, far_apart_first, sample_cells
 
@@ -21,6 +21,8 @@ Read = Callable[[Window], np.ndarray]
 
 #: Values that stand for fill even in one band alone, if they lie far from its others.
 _SENTINELS = (-999, -9999, -32767, -32768, -99999, -(2**31), 32767, 65535, 2**31, 2**32)
+#: The digits of high values that are usual as fill, whatever power of ten they have since been scaled by.
+_HIGH_DIGITS = ("255", "999", "9999", "99999", "32767", "65535", "214748", "429497")
 #: A scene is looked at whole up to so many pixels and values, and beyond that in so many cells.
 _WHOLE_PIXELS, _WHOLE_VALUES, _CELLS = 1 << 21, 1 << 24, 9
 #: The sample grows, by at most so many cells, until it holds so many measured pixels.
@@ -101,6 +103,7 @@ class _Measured:
         levels = np.unique(self.few_high)
         self.step = float(np.diff(levels).min()) if len(levels) > _FEW_LEVELS else 1.0
         self.is_drawing = len(levels) <= _FEW_LEVELS and bool((self.few_low == self.few_high).all())
+        #: No pixel is lower than the first in every band, or higher than the second.
         self.limits = (float(self.high.min()), float(self.low.max())) if self.low.size else (0, 0)
 
     def distances(self, value: float) -> np.ndarray:
@@ -151,21 +154,29 @@ def find_fill(read: Read, extent: Window, search: Search) -> Fill:
     usual = [0.0, *map(float, _SENTINELS), *[255.0] * (dtype == np.uint8)]
     suspects = list(dict.fromkeys([*sample.solid_values(), *filter(sample.count, usual), *_repeated_ends(sample)]))
     measured = _Measured(sample, suspects)
-    if (
-        not measured.low.size and suspects == [0] and sample.count(0) >= 256 and (bands > 1 or dated)
-    ):  # an empty date, or all collar so far
+    is_empty = not measured.low.size and suspects == [0] and sample.count(0) >= 256
+    if is_empty and (bands > 1 or dated):  # a date with no data, or a scene that is all collar so far
         return Fill(tuple(usual), seen=(0,))
-    values = tuple(filter(measured.is_far, dict.fromkeys([*suspects, *usual])))
+    candidates = list(dict.fromkeys([*suspects, *usual]))
+    values = tuple(v for v in candidates if (_is_usual(v) or v <= measured.limits[1]) and measured.is_far(v))
     seen = [value for value in values if value in suspects]
     by_band = _by_band(sample, seen) if bands > 1 else ()
     fill = Fill(values, by_band, seen=tuple(dict.fromkeys([*seen, *(value for _, value in by_band)])))
-    for value in (0, 255, 32767, 65535):
-        clips = value == 0 or ((value in usual or value in suspects) and value >= measured.limits[1])
-        if clips and value not in values and not measured.is_drawing:
+    for value in () if measured.is_drawing else sorted(set(candidates) - set(values)):
+        if value == 0 or not measured.limits[0] < value < measured.limits[1]:
             # Only a closer look finds a missing tile among measurements that resemble it.
             seeds = windows if whole or declared else [*windows, *_closer_look(extent, round(64 * share))]
             fill = _with_areas(fill, read, extent, seeds, _rule(measured, value, bands, extent))
     return fill
+
+
+def known_fill(bands: int) -> Fill:
+    """The fill of class probabilities, which needs no search: they cannot all be 0, or all be a type's extreme."""
+    return Fill((0, 255, *_SENTINELS) if bands > 1 else tuple(value for value in _SENTINELS if value < 0))
+
+
+def _is_usual(value: float) -> bool:
+    return value <= 0 or f"{value:.6g}".partition("e")[0].replace(".", "").strip("0") in _HIGH_DIGITS
 
 
 def _read_enough(read: Read, windows: Sequence[Window], more: Sequence[Window]) -> list[np.ndarray]:
@@ -212,7 +223,16 @@ def _rule(measured: _Measured, value: float, bands: int, extent: Window) -> Rule
     # Values do not clip at 0 if they lie on both sides of it, as an index's do.
     inside = min(np.mean(measured.few_low > value), np.mean(measured.few_high < value)) > 0.01
     close = max(0.15 * float(np.median(measured.distances(value))), 1.5 * measured.step)
-    return Rule(value, close, Grid(*extent.shape), picture=bands >= 3, any_shape=bool(bands >= 3 or inside))
+    dark = value == 0 or value <= measured.limits[0]
+    return Rule(
+        value,
+        close,
+        Grid(*extent.shape),
+        dark,
+        _is_usual(value),
+        picture=bands >= 3,
+        any_shape=bool(bands >= 3 or inside),
+    )
 
 
 def _with_areas(fill: Fill, read: Read, extent: Window, seeds: Sequence[Window], rule: Rule) -> Fill:
