@@ -112,7 +112,8 @@ class MapCounter:
         if self.truth and self._has_truth(window):
             layers["truth"] = self.truth.read(window)
             if self.by_region:
-                layers["region"] = np.where(layers["truth"] == UNLABELLED, 0, self.truth.groups(window))
+                groups = self.truth.groups_of(self.truth.regions(window))
+                layers["region"] = np.where(layers["truth"] == UNLABELLED, 0, groups)
         return layers
 
     def _marks(self, window: Window, layers: Columns) -> dict[str, Marks]:

@@ -41,13 +41,12 @@ class Signatures:
 
 
 class SamplePixels(NamedTuple):
-    """Some labelled pixels: (pixel, band) values, class and group, and (pixel, split) flags for either part."""
+    """Some labelled pixels: (pixel, band) values, class and group, and whether each split trains on them."""
 
     values: np.ndarray
     classes: np.ndarray
     groups: np.ndarray
     trained: np.ndarray
-    tested: np.ndarray
 
     @classmethod
     def read(cls, scene: Scene, splits: Sequence[Split]) -> "SamplePixels":
@@ -85,11 +84,9 @@ def _read_tile(scene: Scene, splits: Sequence[Split], chances: np.ndarray, tile:
     values = scene.observations(box.moved(tile.top, tile.left))[:, rows - box.top, columns - box.left].T
     valid = ~np.isnan(values).all(axis=1)
     places = rows[valid], columns[valid]
-    trained, tested = (
-        np.transpose([part.read(tile)[places] != UNLABELLED for part in parts])
-        for parts in ([split.train for split in splits], [split.test for split in splits])
-    )
-    return SamplePixels(values[valid], labels[places], samples.groups(tile)[places], trained, tested)
+    regions = samples.regions(tile)[places]
+    trained = np.transpose([split.train.holds(regions) for split in splits])
+    return SamplePixels(values[valid], labels[places], samples.groups_of(regions), trained)
 
 
 def undated_name(band: BandRecord) -> str:
@@ -123,7 +120,8 @@ def band_gains(pixels: SamplePixels, bands: Sequence[BandRecord]) -> tuple[dict[
     values = ((values - values.mean(axis=0)) / values.std(axis=0)).filled(0)  # gaps and constant bands say nothing
     right = np.zeros((1 + 2 * len(sets), len(values)), bool)
     scored = np.zeros(len(values), bool)
-    for train, test in zip(pixels.trained.T, pixels.tested.T, strict=True):
+    for train in pixels.trained.T:
+        test = ~train  # a model of single pixels needs no buffer
         if sets and train.any():
             predicted = _discriminate(values[train], pixels.classes[train], values[test], list(sets.values()))
             right[:, test], scored[test] = predicted == pixels.classes[test], True

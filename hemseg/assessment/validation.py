@@ -61,21 +61,27 @@ class Validation:
 
 
 def validate(splits: Sequence[Split], fit: Callable[[Samples], Fitted], scene: Scene) -> Validation:
-    """Fit on each split's training part, and classify its test part with and without context."""
-    first, counts, cluster_table = splits[0], Counts(ThumbnailGrid.over(scene.grid)), []
-    legend = first.test.legend
+    """Fit on each split's training part, and classify its test part with and without context.
+
+    Clusters owe nothing to the samples, so they are fitted once, and only matched to classes anew in each split.
+    """
+    first, counts, cluster_tables = splits[0], Counts(ThumbnailGrid.over(scene.grid)), []
+    legend, clusters = first.test.legend, None
     for split in splits[:2]:  # between them, two folds train on every sample
         _mark_training(split.train, counts)
     for fold, split in enumerate(splits, start=1):
         log.info("Testing on %s", f"fold {fold} of {len(splits)}" if splits[1:] else "the held-out regions")
-        segmenter = fit(split.train)
-        layers = ("label", "probability") if segmenter.supervised_ else ("label",)
-        jobs = segmenter.job(scene, layers=layers), segmenter.job(scene, layers=("label",), context=False)
+        if clusters is None:
+            segmenter = fit(split.train)
+            layers = ("label", "probability") if segmenter.supervised_ else ("label",)
+            jobs = segmenter.job(scene, layers=layers), segmenter.job(scene, layers=("label",), context=False)
         if segmenter.supervised_:
             classes = legend.indices(np.array(segmenter.legend_.codes))
         else:
-            cluster_table.append(_clusters_by_class(jobs[0], split.train, segmenter.legend_))
-            classes = many_to_one(cluster_table[-1])
+            clusters = clusters or _clusters_by_region(jobs[0], split.train.whole if splits[1:] else split.train)
+            trained = clusters.where(split.train.holds(clusters["region"]))
+            cluster_tables.append(overlap_table(trained, "truth", split.train, segmenter.legend_))
+            classes = many_to_one(cluster_tables[-1])
         classes = np.where(classes == NO_CLASS, len(legend), classes)
         test = _Test(split.test, *jobs, segmenter.legend_, classes, counts.thumbnail_grid, fold)
         counts.gather(_around(split.test, jobs[0], test, "Testing"))
@@ -85,13 +91,13 @@ def validate(splits: Sequence[Split], fit: Callable[[Samples], Fitted], scene: S
     return Validation(
         legend=legend,
         tally=counts["test"].where(on_data),
-        calibration=None if cluster_table else measure_calibration(counts["probabilities"], np.arange(len(legend))),
-        cluster_table=np.sum(cluster_table, axis=0) if cluster_table else None,
+        calibration=None if cluster_tables else measure_calibration(counts["probabilities"], np.arange(len(legend))),
+        cluster_table=np.sum(cluster_tables, axis=0) if cluster_tables else None,
         left_out={
             "near training pixels": sum(split.lost_to_buffer for split in splits),
             "on nodata": counts["test"].where(~on_data).pixels,
         },
-        patches=None if cluster_table or first.test.block else counts["patches"],
+        patches=None if cluster_tables or first.test.block else counts["patches"],
         splits=splits,
         errors=counts.thumbnails["errors"],
         split=counts.thumbnails["split"],
@@ -115,7 +121,7 @@ class _Test:
         tested = truth != UNLABELLED
         found, alone = (self.fitted.indices(each["label"]) for each in (result, self.per_pixel.compute(window)))
         layers = {"truth": truth, "found": found, "map": self.classes[found], "per_pixel": self.classes[alone]}
-        layers["region"] = self.samples.groups(window)
+        layers["region"] = self.samples.groups_of(self.samples.regions(window))
         tallies = {"test": Tally.of({name: layer[tested] for name, layer in layers.items()})}
         tested &= found >= 0
         if "probability" in result:
@@ -130,13 +136,14 @@ class _Test:
         return tallies, {"errors": (cells, wrong), "split": (cells, np.full(len(cells), self.fold))}
 
 
-def _clusters_by_class(job: Job, train: Samples, clusters: Legend) -> np.ndarray:
-    tally = Tally.merged(list(_around(train, job, partial(_count_clusters, job, train), "Matching clusters")))
-    return overlap_table(tally, "truth", train, clusters)
+def _clusters_by_region(job: Job, samples: Samples) -> Tally:
+    return Tally.merged(list(_around(samples, job, partial(_count_clusters, job, samples), "Matching clusters")))
 
 
-def _count_clusters(job: Job, train: Samples, window: Window) -> Tally:
-    return count_pixels({"map": job.compute(window)["label"], "truth": train.read(window)}, 1.0)
+def _count_clusters(job: Job, samples: Samples, window: Window) -> Tally:
+    truth = samples.read(window)
+    regions = np.where(truth == UNLABELLED, 0, samples.regions(window))
+    return count_pixels({"map": job.compute(window)["label"], "truth": truth, "region": regions}, 1.0)
 
 
 def _mark_training(train: Samples, counts: Counts) -> None:

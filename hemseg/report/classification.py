@@ -100,7 +100,7 @@ def _panels(job: Job, legend: Legend, counts: Counts, validation: Validation | N
     grid, codes, step = job.scene.grid, counts.thumbnails["map"], counts.thumbnail_grid.step
     whole = grid.height * grid.width <= _MOST_PICTURED
     window = grid.whole if whole else _busiest_window(codes, legend, step, grid)
-    bands = _display_bands(job.scene.bands)
+    bands = _display_bands([band.common_name or band.name for band in job.scene.records])
     shown = _picture_layers(job, window, bands)
     part = "" if whole else f"The outlined part, {window.shape[1]} × {window.shape[0]} px. "
     colours = ", ".join(job.scene.bands[band] for band in bands)
@@ -136,7 +136,7 @@ def _busiest_window(codes: np.ndarray, legend: Legend, step: int, grid: Grid) ->
     )
 
 
-def _display_bands(names: tuple[str, ...]) -> list[int]:
+def _display_bands(names: list[str]) -> list[int]:
     """Red, green and blue if the names tell which they are; else three bands spread over the scene's."""
     for patterns in (("red", "green", "blue"), ("b0?4", "b0?3", "b0?2")):
         found = [[i for i, name in enumerate(names) if re.fullmatch(rf"(.*_)?{each}", name, re.I)] for each in patterns]

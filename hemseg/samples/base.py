@@ -111,9 +111,9 @@ class Samples(ABC):
         """As `regions`, but for each polygon, point, connected part of a sparse mask, or class's part of a block."""
         return self.regions(window)
 
-    def groups(self, window: Window) -> np.ndarray:
-        """As `regions`, but with one id for all that is held out together, whatever its classes."""
-        return self.regions(window) // len(self.legend) if self.grouped else self.regions(window)
+    def groups_of(self, regions: np.ndarray) -> np.ndarray:
+        """For region ids, one id for all that is held out together, whatever its classes."""
+        return regions // len(self.legend) if self.grouped else regions
 
     @property
     def totals(self) -> np.ndarray:

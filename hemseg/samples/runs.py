@@ -1,6 +1,6 @@
 """Sparse labels as runs of pixels along rows, which take memory in proportion to the length of their outlines."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -83,14 +83,19 @@ class RunSamples(Samples):
         self._patches, self.region_of_patch = patches.astype(np.int32), np.arange(patches.max() + 1)
         self.counts = _count_by_cell(runs, grid, len(legend))
 
-    def read(self, window: Window) -> np.ndarray:
-        return self._paint(window, self._runs.values, np.int16)
+    def read(self, window: Window, only: np.ndarray | None = None) -> np.ndarray:
+        """`only` has a flag for each patch."""
+
+        def classes(runs: np.ndarray) -> np.ndarray:
+            return np.where(only is None or only[self._patches[runs]], self._runs.values[runs], UNLABELLED)
+
+        return self._paint(window, classes, np.int16)
 
     def patches(self, window: Window) -> np.ndarray:
-        return self._paint(window, self._patches, np.int64)
+        return self._paint(window, self._patches.take, np.int64)
 
     def regions(self, window: Window) -> np.ndarray:
-        return self._paint(window, self._patches, np.int64, self.region_of_patch)
+        return self._paint(window, lambda runs: self.region_of_patch[self._patches[runs]], np.int64)
 
     def patch_table(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each patch's class, its size, and the (row, column) of its centre."""
@@ -99,7 +104,7 @@ class RunSamples(Samples):
         centres = [np.bincount(self._patches, each * lengths) / sizes for each in (rows, columns + (lengths - 1) / 2)]
         return values[np.unique(self._patches, return_index=True)[1]], sizes, np.transpose(centres)
 
-    def _paint(self, window: Window, values: np.ndarray, dtype: type, lookup: np.ndarray | None = None) -> np.ndarray:
+    def _paint(self, window: Window, value_of: Callable[[np.ndarray], np.ndarray], dtype: type) -> np.ndarray:
         height, width = window.shape
         starts, lengths, _ = self._runs
         origins = np.arange(window.top, window.bottom) * stride(self.grid) + window.left
@@ -107,7 +112,7 @@ class RunSamples(Samples):
         left = starts[found] - origins[rows]
         ends = np.stack([left, left + lengths[found]], axis=1).clip(0, width) + width * rows[:, None]
         gaps_and_runs: np.ndarray = np.full(2 * len(found) + 1, UNLABELLED, dtype)
-        gaps_and_runs[1::2] = values[found] if lookup is None else lookup[values[found]]
+        gaps_and_runs[1::2] = value_of(found)
         return gaps_and_runs.repeat(np.diff(ends.ravel(), prepend=0, append=height * width)).reshape(height, width)
 
 

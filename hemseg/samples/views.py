@@ -3,11 +3,12 @@
 from abc import abstractmethod
 from functools import cached_property
 from itertools import product
+from typing import cast
 
 import numpy as np
 
 from hemseg.samples.base import CELL, UNLABELLED, Points, Samples
-from hemseg.samples.runs import encode
+from hemseg.samples.runs import RunSamples, encode
 from hemseg.tiling.execution import map_threads
 from hemseg.tiling.grid import Window
 
@@ -73,6 +74,15 @@ class ChosenRegions(Part):
 
     def holds(self, ids: np.ndarray) -> np.ndarray:
         return self._chosen.take(ids + 1, mode="clip")
+
+    def read(self, window: Window) -> np.ndarray:
+        if isinstance(self.whole, RunSamples):  # choosing among runs is several times as fast as among pixels
+            return self.whole.read(window, self._chosen_patches)
+        return super().read(window)
+
+    @cached_property
+    def _chosen_patches(self) -> np.ndarray:
+        return self.holds(cast(RunSamples, self.whole).region_of_patch)
 
     def _dropped(self, window: Window) -> np.ndarray:
         return ~self.holds(self.whole.regions(window))

@@ -128,3 +128,16 @@ def test_a_result_scores_the_same_lazily_and_from_its_files(tmp_path):
 def test_a_model_shows_its_names_as_text():
     page = model_html(Legend.of([1], {1: "<b>"}), ["<i>"], np.zeros((1, 1)), {"<u>": 0.25})
     assert all(f"&lt;{tag}&gt;" in page for tag in "biu")
+
+
+def test_clusters_are_fitted_once_and_matched_in_each_fold():
+    truth, fits = fields(), []
+    scene = scene_of(truth)
+    splits, model = cross_validation(open_samples(sparse(truth), scene), 3, 0), NearestMean.clustered(scene, MEANS)
+
+    validation = validate(splits, lambda samples: fits.append(samples) or model, scene)
+
+    labels = model.job(scene).compute(scene.grid.whole)["label"]
+    scored = (sparse(truth) > 0) & (labels > 0)
+    assert len(fits) == 1
+    assert validation.cluster_table.tolist() == (2 * np.histogram2d(labels[scored], truth[scored], 3)[0]).tolist()

@@ -81,3 +81,11 @@ def test_a_sparse_truth_for_a_map_with_a_class_zero_is_asked_about(tmp_path):
     assert "100.0" in hemseg("assess", paths[0], "--truth", paths[1], "--unlabelled", 0).stdout
     hemseg("label", paths[0], "-o", tmp_path / "named.tif", "--truth", paths[0], "--unlabelled", "none")
     assert assess(tmp_path / "named.tif").legend.codes == (0, 1, 2, 3)
+
+
+def test_a_yes_or_no_truth_whose_no_is_declared_nodata_is_asked_about(tmp_path):
+    truth, mapped = (DENSE == 4).astype("uint8"), (DENSE > 2).astype("uint8")
+    paths = write_raster(tmp_path / "map.tif", mapped), write_raster(tmp_path / "truth.tif", truth, nodata=0)
+    with pytest.raises(HemsegError, match="--unlabelled none"):
+        assess(*paths)
+    assert assess(*paths, unlabelled="none").overall_accuracy.estimate == pytest.approx(0.75)

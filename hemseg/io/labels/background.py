@@ -69,11 +69,19 @@ def unlabelled_values(
     declared = [] if raster.nodata is None else [raster.nodata]
     if given is not None:
         return _parse(str(given), declared)
-    if raster.nodata == 0:
+    if raster.nodata == 0 and not (scored and _mapped_share(scored, 0)):
         return declared
     found = _Histogram.of(raster, window)
+    if raster.nodata == 0 and found.values == {1}:
+        raise HemsegError(
+            f"{raster.name} holds only 1 and its nodata value, 0, but 0 is a class of the map. Give --unlabelled none "
+            "if it is a class of the reference too, or --unlabelled 0 to score only the pixels that are 1"
+        )
     candidates = [value for value in _USUAL if value in found.values]
-    return [*(value for value in candidates if _is_unlabelled(value, raster, found, scored, is_array)), *declared]
+    blanks = [value for value in candidates if _is_unlabelled(value, raster, found, scored, is_array)]
+    for value in blanks:
+        log.info("Taking %d in %s for unlabelled", value, raster.name)
+    return blanks + declared
 
 
 def _parse(text: str, declared: list[int]) -> list[int]:
@@ -114,7 +122,7 @@ def _is_unlabelled(value: int, raster: ClassMap, found: _Histogram, scored: Clas
 def _mapped_share(scored: ClassMap, value: int) -> float:
     """The share of a map that has this value as a class. A class that the legend names counts, however rare."""
     names = scored.legend.given_names if scored.legend else {}
-    if value == scored.nodata or (names and value not in names):
+    if value == scored.nodata or (names and _NO_LABEL.fullmatch(name_key(names.get(value, "none")))):
         return 0
     return max(_Histogram.of(scored, scored.grid.whole).share(value), 1e-12 * (value in names))
 
