@@ -16,8 +16,8 @@ MAX_CODE = 65534
 #: The index of a code that a legend lacks, or of a cluster that matches no class.
 NO_CLASS = -1
 _MOST_LISTED = 8
-#: Colours this far apart in the Oklab space, where black to white is 1, are easy to tell apart.
-_DISTINCT = 0.09
+#: Distances in the Oklab space, where black to white is 1. A customary colour may lie nearer to others than the rest.
+_DISTINCT, _CLEARLY_DISTINCT = 0.09, 0.13
 
 _PALETTE = (
     *("#4477aa", "#228833", "#ccbb44", "#ee6677", "#66ccee", "#aa3377", "#ee7733", "#888888"),
@@ -88,7 +88,7 @@ def _fill_colours(names: Sequence[str], given: Sequence[str | None]) -> tuple[st
             take(index, choice)
     for index in [index for index, colour in enumerate(colours) if not colour]:
         others = distances[len(_CUSTOMARY) :]
-        free = np.flatnonzero(others[: len(_PALETTE)] >= _DISTINCT)
+        free = np.flatnonzero(others[: len(_PALETTE)] >= _CLEARLY_DISTINCT)
         take(index, len(_CUSTOMARY) + int(free[0] if len(free) else others.argmax()))
     return tuple(map(str, colours))
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hemseg.assessment.estimators.designs import Regions
+from hemseg.assessment.estimators.estimates import Estimate
 from hemseg.assessment.estimators.tally import Tally
 from hemseg.legend import Legend
 from hemseg.samples.base import UNLABELLED
@@ -130,9 +131,10 @@ def band_gains(pixels: SamplePixels, bands: Sequence[BandRecord]) -> tuple[dict[
     classes, (with_all, *others) = pixels.classes[scored], right[:, scored]
     sizes = np.bincount(classes)
     design = Regions(Tally({"region": pixels.groups[scored]}, {"pixels": sizes[sizes > 0].mean() / sizes[classes]}))
+    gains = [design.difference(with_all, each) if (each != with_all).any() else Estimate(0.0) for each in others[1::2]]
     return tuple(
-        {"kind": kind, "name": name, "alone": design.ratio(alone), "gain": design.difference(with_all, without)}
-        for (kind, name), alone, without in zip(sets, others[::2], others[1::2], strict=True)
+        {"kind": kind, "name": name, "alone": design.ratio(alone), "gain": gain}
+        for (kind, name), alone, gain in zip(sets, others[::2], gains, strict=True)
     )
 
 

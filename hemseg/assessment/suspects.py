@@ -14,6 +14,8 @@ from hemseg.samples.fields import row_ids
 _CONFUSABLE = 0.3
 #: One of them must also lose this share of all its pixels to the other.
 _NOTABLE = 0.2
+#: Fewer confused pixels than this may be chance.
+_LEAST_CONFUSED = 5
 _LEAST_USUAL = 1e-6
 
 
@@ -87,11 +89,15 @@ def count_patches(probabilities: np.ndarray, keys: Columns, places: np.ndarray) 
     return Tally.of(keys, row=places[:, 0], column=places[:, 1], **by_class)
 
 
-def confusable_pairs(confusion: np.ndarray) -> list[tuple[int, int, float, float]]:
-    """(a, b, share of a mapped as b, share of b mapped as a) from a (map, reference) table, the worst first."""
+def confusable_pairs(counts: np.ndarray, shares: np.ndarray) -> list[tuple[int, int, float, float]]:
+    """(a, b, share of a mapped as b, share of b mapped as a), the worst first.
+
+    `counts` is the (map, reference) confusion matrix, and `shares` the same as the design weights it.
+    """
     with np.errstate(invalid="ignore", divide="ignore"):
-        lost = confusion / confusion.sum(axis=0)
-        head_to_head = np.nan_to_num(confusion / (confusion + confusion.diagonal()))
+        lost = shares / shares.sum(axis=0)
+        head_to_head = np.nan_to_num(shares / (shares + shares.diagonal()))
     errors = (head_to_head + head_to_head.T) / 2
-    pairs = np.argwhere(np.triu((errors >= _CONFUSABLE) & (np.maximum(lost, lost.T) >= _NOTABLE), 1)).tolist()
-    return [(a, b, float(lost[b, a]), float(lost[a, b])) for a, b in sorted(pairs, key=lambda p: -errors[p[0], p[1]])]
+    found = (errors >= _CONFUSABLE) & (np.maximum(lost, lost.T) >= _NOTABLE) & (counts + counts.T >= _LEAST_CONFUSED)
+    pairs = sorted(np.argwhere(np.triu(found, 1)).tolist(), key=lambda pair: -errors[*pair])
+    return [(a, b, float(lost[b, a]), float(lost[a, b])) for a, b in pairs]

@@ -86,7 +86,7 @@ class Findings(Accuracy):
     @property
     def confusable(self) -> list[dict[str, Any]]:
         """The pairs of "classes" that the map cannot tell apart, with the "shares" of each mapped as the other."""
-        names, pairs = self.legend.names, confusable_pairs(self.proportions)
+        names, pairs = self.legend.names, confusable_pairs(self.confusion, self.proportions)
         return [{"classes": (names[a], names[b]), "shares": shares} for a, b, *shares in pairs]
 
     @property
