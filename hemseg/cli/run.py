@@ -18,9 +18,10 @@ def run(workflow: Path, folder: Path | None, overwrite: bool) -> None:
 
     Files are taken from the folder that HEMSEG_DATA names if they are there, and otherwise downloaded once.
     """
+    from hemseg.io.write.object_stores import store_url
     from hemseg.pipeline.workflow import run_workflow
 
     outcome = run_workflow(workflow, folder, overwrite)
     if outcome.report:
         click.echo(outcome.report)
-    click.echo("\n".join(f"Wrote {path}" for path in outcome.written))
+    click.echo("\n".join(f"Wrote {store_url(path) or path}" for path in outcome.written))

@@ -11,13 +11,14 @@ from pydantic import AfterValidator, BaseModel, ValidationError, ValidationInfo,
 
 from hemseg.errors import HemsegError
 from hemseg.io.text import read_text
+from hemseg.io.write.object_stores import store_url
 
 #: What pydantic adds to a key to say which of its allowed types failed.
 _TYPE_NAME = re.compile(r"int|float|str|.*\[.*")
 
 
 def beside_document(path: Path, info: ValidationInfo) -> Path:
-    return (info.context or {})["folder"] / path.expanduser()
+    return path if store_url(path) else (info.context or {})["folder"] / path.expanduser()
 
 
 #: A path that is relative to the file that names it.

@@ -12,12 +12,14 @@ import numpy as np
 
 from hemseg.delivery import sieve
 from hemseg.errors import HemsegError, SamplesElsewhereError
+from hemseg.io.labels.maps import open_map
 from hemseg.io.labels.samples import open_samples
 from hemseg.io.read.adapters import as_scene
 from hemseg.io.read.inputs import expand_patterns, scene_stem
 from hemseg.io.read.options import ReadOptions
 from hemseg.io.read.scenes import open_files
 from hemseg.io.write.claims import one_run
+from hemseg.io.write.object_stores import store_url
 from hemseg.io.write.outputs import check_formats, write_job
 from hemseg.io.write.targets import check_targets
 from hemseg.pipeline.request import EM_OPTIONS, OUTPUT_LAYERS, SCENE, Request
@@ -136,7 +138,7 @@ def _check_outputs(request: Request, scenes: Sequence[Scene], rasters: list[Path
 
         check_report_names([Path(request.outputs.report)])
     written = [*rasters, *map(Path, request.given("save_model", "report").values())]
-    named = [Path(value) for value in request.given("train", "model").values() if _is_path(value)]
+    named = [Path(value) for value in [*request.scenes, *request.given("train", "model").values()] if _is_path(value)]
     check_targets(written, [*(path for scene in scenes for path in scene.sources), *named], request.overwrite)
     return written
 
@@ -255,10 +257,23 @@ def _report(
     options |= {name: value for name, value in changed(request).items() if name != "overwrite"}
     texts = {name for name, each in declared(Request).items() if Path not in each.types}
     settings = {name: _publishable(value, is_text=name in texts) for name, value in options.items()}
-    report = classification_report(map_path, scene, _Delivered(segmenter, request.min_area), validation, settings)
+    report = classification_report(
+        _reopened(map_path), scene, _Delivered(segmenter, request.min_area), validation, settings
+    )
     if request.outputs.report:
         report.save(request.outputs.report)
     return report
+
+
+def _reopened(map_path: Path) -> Any:
+    """A map on object storage is read as it was written, since GDAL takes its endpoint from other settings."""
+    if not (url := store_url(map_path)):
+        return map_path
+    import xarray as xr
+
+    classes = open_map(xr.open_zarr(url, decode_coords="all", mask_and_scale=False))
+    classes.name = map_path.name
+    return classes
 
 
 def _publishable(value: Any, is_text: bool) -> Any:

@@ -2,12 +2,12 @@
 
 import logging
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from rasterio.crs import CRS
 
 from hemseg.assessment.counting import MapCounter, mapped_areas
 from hemseg.assessment.lazy import on_grid_of, split_result
@@ -20,17 +20,12 @@ from hemseg.io.labels.vectors import frame_layer, read_vectors
 from hemseg.io.read.adapters import as_scene, is_xarray
 from hemseg.io.write import geopackage
 from hemseg.io.write.claims import one_run
+from hemseg.io.write.features import to_frame
 from hemseg.io.write.targets import appearing_whole, check_targets
 from hemseg.legend import NO_CLASS, Legend
 from hemseg.samples.base import VectorLayer
 
 log = logging.getLogger(__name__)
-
-
-class _Batch(NamedTuple):
-    geometries: np.ndarray
-    columns: dict[str, np.ndarray]
-    crs: CRS | None
 
 
 @one_run()
@@ -87,10 +82,11 @@ def polygons(
     counts = MapCounter(classes.name, classes.grid).run(classes)["all"]
     legend = mapped_areas(classes, counts, len(scene.bands) if scene else 0).legend
     chances = Probabilities.of(scene, legend) if scene else None
-    batches = [_parcels(fields, classes, legend, chances)] if fields else _patches(classes, legend, chances)
-    if output:
-        return _write(batches, Path(output), legend)
-    return _frame(list(batches), parcels.index if hasattr(parcels, "geometry") else None)
+    if fields:
+        classified = _parcels(fields, classes, legend, chances)
+        return _write([classified], Path(output), legend) if output else to_frame(classified)
+    batches = _patches(classes, legend, chances)
+    return _write(batches, Path(output), legend) if output else to_frame(_joined(list(batches)))
 
 
 def _open_parcels(parcels: Any, layer: str | None, encoding: str | None) -> VectorLayer:
@@ -102,15 +98,17 @@ def _open_parcels(parcels: Any, layer: str | None, encoding: str | None) -> Vect
     return found
 
 
-def _patches(classes: ClassMap, legend: Legend, probabilities: Probabilities | None) -> Iterator[_Batch]:
+def _patches(classes: ClassMap, legend: Legend, probabilities: Probabilities | None) -> Iterator[VectorLayer]:
     outlines = Outlines.of(classes, probabilities)
     for numbers, shapes in outlines.polygons(outlines.codes != classes.nodata):
         columns = _class_columns(legend, legend.indices(outlines.codes[numbers])) | {"area_ha": outlines.areas[numbers]}
         columns |= {"confidence": outlines.confidences[numbers]} if probabilities else {}
-        yield _Batch(shapes, columns, classes.grid.crs)
+        yield VectorLayer(classes.name, shapes, classes.grid.crs, columns, numbers, "index")
 
 
-def _parcels(parcels: VectorLayer, classes: ClassMap, legend: Legend, probabilities: Probabilities | None) -> _Batch:
+def _parcels(
+    parcels: VectorLayer, classes: ClassMap, legend: Legend, probabilities: Probabilities | None
+) -> VectorLayer:
     found = classify_parcels(parcels, classes, legend, probabilities)
     if unmapped := np.count_nonzero(found.classes == NO_CLASS):
         log.warning("%s of %s parcels hold no mapped pixel, and get no class", f"{unmapped:,}", f"{len(parcels):,}")
@@ -122,7 +120,7 @@ def _parcels(parcels: VectorLayer, classes: ClassMap, legend: Legend, probabilit
             name = f"parcel_{name}"
         theirs[name] = column
         taken.add(name.lower())
-    return _Batch(parcels.geometries, theirs | ours, parcels.crs)
+    return replace(parcels, attributes=theirs | ours)
 
 
 def _class_columns(legend: Legend, indices: np.ndarray) -> dict[str, np.ndarray]:
@@ -131,23 +129,18 @@ def _class_columns(legend: Legend, indices: np.ndarray) -> dict[str, np.ndarray]
     return {"class": names, "code": np.ma.array(np.array(legend.codes, np.int32)[indices], mask=none)}
 
 
-def _write(batches: Iterable[_Batch], output: Path, legend: Legend) -> Path:
-    count, name = 0, "classes" if output.stem.lower().startswith(("gpkg", "layer_styles")) else output.stem
+def _write(batches: Iterable[VectorLayer], output: Path, legend: Legend) -> Path:
+    count, name = 0, geopackage.layer_name(output)
     with appearing_whole(output) as draft:
         for batch in batches:
-            geopackage.write_features(draft, name, *batch)
+            geopackage.write_features(draft, name, batch.geometries, batch.attributes, batch.crs)
             count += len(batch.geometries)
         geopackage.write_style(draft, name, "code", legend)
     log.info("%s: %s polygons", output.name, f"{count:,}")
     return output
 
 
-def _frame(batches: list[_Batch], index: Any) -> Any:
-    import geopandas
-    import pandas as pd
-
-    columns = {name: np.concatenate([batch.columns[name] for batch in batches]) for name in batches[0].columns}
-    if np.ma.is_masked(codes := batches[0].columns["code"]):
-        columns["code"] = pd.arrays.IntegerArray(np.ma.getdata(codes), np.ma.getmaskarray(codes))
-    geometries, crs = np.concatenate([batch.geometries for batch in batches]), batches[0].crs
-    return geopandas.GeoDataFrame(columns, index=index, geometry=geometries, crs=crs.to_wkt() if crs else None)
+def _joined(batches: list[VectorLayer]) -> VectorLayer:
+    columns = {name: np.concatenate([batch.attributes[name] for batch in batches]) for name in batches[0].attributes}
+    shapes = np.concatenate([batch.geometries for batch in batches])
+    return replace(batches[0], geometries=shapes, attributes=columns, ids=np.arange(len(shapes)))

@@ -23,6 +23,6 @@ def restore_files(
     paths = {"restored": output} | ({"edges": edges} if edges else {})
     check_formats(paths.values())
     scene = open_files(files, reading)
-    check_targets(paths.values(), scene.sources, overwrite)
+    check_targets(paths.values(), [*scene.sources, *map(Path, files)], overwrite)
     write_job(restoration_job(scene, **settings), paths, "Restoring")
     return list(paths.values())

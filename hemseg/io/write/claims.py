@@ -26,12 +26,10 @@ class Claims(ExitStack):
         #: Outputs that must not replace anything, since the run was not told to overwrite.
         self.new: set[Path] = set()
 
-    def reserve(self, path: Path, overwrite: bool) -> None:
+    def reserve(self, path: Path) -> None:
         """Claim `path` for the rest of the run."""
         if len(self.locked) < _MOST_LOCKS:
             self.enter_context(self.lock(path))
-        if not overwrite:
-            self.new.add(path)
 
     @contextmanager
     def lock(self, path: Path) -> Iterator[None]:

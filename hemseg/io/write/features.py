@@ -49,13 +49,13 @@ def to_frame(layer: VectorLayer) -> Any:
 
 def _write_geopackage(path: Path, layer: VectorLayer) -> None:
     """A field of distinct whole numbers named fid stays the rows' key. Other reserved names gain a suffix."""
-    from hemseg.io.write.geopackage import RESERVED_FIELDS, write_features
+    from hemseg.io.write.geopackage import RESERVED_FIELDS, layer_name, write_features
 
     columns = {}
     for name, column in layer.attributes.items():
         is_key = name == "fid" and column.dtype.kind == "i" and len(np.unique(column[column >= 0])) == len(column)
         columns[f"{name}_1" if name.lower() in RESERVED_FIELDS and not is_key else name] = column
-    write_features(path, path.stem if path.stem[0].isalpha() else "features", layer.geometries, columns, layer.crs)
+    write_features(path, layer_name(path), layer.geometries, columns, layer.crs)
 
 
 def _write_csv(path: Path, layer: VectorLayer) -> None:

@@ -19,6 +19,12 @@ from hemseg.legend import Legend
 RESERVED_FIELDS = ("fid", "geom")
 
 
+def layer_name(path: Path) -> str:
+    """The file's own name, if a GeoPackage allows it for a layer."""
+    reserved = path.stem.lower().startswith(("gpkg", "sqlite_", "layer_styles"))
+    return path.stem if path.stem[0].isalpha() and not reserved else "features"
+
+
 def write_features(
     path: Path, layer: str, geometries: np.ndarray, columns: Mapping[str, np.ndarray], crs: CRS | None
 ) -> None:
@@ -35,7 +41,7 @@ def write_style(path: Path, layer: str, field: str, legend: Legend) -> None:
     row = {"f_table_catalog": "", "f_table_schema": "", "f_table_name": layer, "f_geometry_column": "geom"}
     row |= {"styleName": "classes", "styleQML": _style(field, legend), "styleSLD": "", "description": "", "owner": ""}
     columns = {name: np.array([text], object) for name, text in row.items()} | {"useAsDefault": np.array([True])}
-    _write(path, "layer_styles", None, columns | {"update_time": np.array(["now"], "datetime64[s]")})
+    _write(path, "layer_styles", None, columns | {"update_time": np.array(["NaT"], "datetime64[s]")})
 
 
 def _write(path: Path, layer: str, shapes: np.ndarray | None, columns: Mapping[str, np.ndarray], **how: Any) -> None:

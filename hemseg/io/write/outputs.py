@@ -15,6 +15,7 @@ import numpy as np
 
 from hemseg.errors import HemsegError, import_extra
 from hemseg.io.read.rasters import GDAL_ERRORS, root_cause
+from hemseg.io.write.object_stores import store_url
 from hemseg.io.write.targets import appearing_together, check_targets
 from hemseg.io.write.writers import StoredTile, Writer
 from hemseg.tiling.execution import map_threads, map_tiles
@@ -68,8 +69,13 @@ def write_job(job: Job, paths: Mapping[str, Path], description: str, revision: R
     check_formats(targets)
     check_targets(targets, getattr(job.scene, "sources", ()), overwrite=True)
     layers = [next(layer for layer in job.layers if layer.name == name) for name in paths]
-    with appearing_together(targets) as drafts, ExitStack() as stack:
-        writers = [stack.enter_context(_open(job, *each)) for each in zip(layers, targets, drafts, strict=True)]
+    local = [target for target in targets if not store_url(target)]
+    with appearing_together(local) as drafts, ExitStack() as stack:
+        draft_of = dict(zip(local, drafts, strict=True))
+        writers = [
+            stack.enter_context(_open(job, layer, target, draft_of.get(target, target)))
+            for layer, target in zip(layers, targets, strict=True)
+        ]
         if revision:
             shown = _write_revised(job, writers, description, revision)
         else:
@@ -166,4 +172,6 @@ def _writing(path: Path) -> Iterator[None]:
     try:
         yield
     except (OSError, RuntimeError, *GDAL_ERRORS) as error:  # netCDF4 raises RuntimeError
-        raise OSError(f"cannot write {path} ({root_cause(error)}); check that its disk has room") from error
+        raise OSError(
+            f"cannot write {store_url(path) or path} ({root_cause(error)}); check that its disk has room"
+        ) from error

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from hemseg.errors import HemsegError
 from hemseg.io.read.inputs import is_zarr
-from hemseg.io.write.claims import Claims, one_run
+from hemseg.io.write.claims import one_run
+from hemseg.io.write.object_stores import check_remote_target, store_url
 
 #: GDAL and SQLite would apply these to a new file of the same name.
 _SIDECARS = (".aux.xml", ".ovr", ".msk", ".vat.dbf", ".vat.cpg", "-wal", "-shm", "-journal")
@@ -30,12 +31,17 @@ def check_targets(outputs: Iterable[Path | None], inputs: Iterable[Path], overwr
             written.add(path)
             for source in filter(None, map(read.overlapping, [path, *filter(os.path.exists, _sidecars(path))])):
                 raise HemsegError(f"writing {path} would change the input {source}; choose another output path")
-            with _draft_folder(path):
-                claims.reserve(_absolute(path), overwrite)
-            _check_replaceable(path, claims)
+            if not overwrite:
+                claims.new.add(_absolute(path))
+            if not store_url(path):
+                with _draft_folder(path):
+                    claims.reserve(_absolute(path))
+            check_replaceable(path)
 
 
 def make_folder(folder: Path) -> None:
+    if store_url(folder):
+        return
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -71,6 +77,8 @@ class _Files:
 
 
 def _identity(path: Path) -> Hashable:
+    if url := store_url(path):
+        return url
     with suppress(OSError):
         if (status := path.stat()).st_ino:
             return status.st_dev, status.st_ino
@@ -90,13 +98,18 @@ def _sidecars(path: Path) -> list[Path]:
     return [path.with_name(path.name + suffix) for suffix in _SIDECARS] if path.name else []
 
 
-def _check_replaceable(path: Path, claims: Claims) -> None:
+def check_replaceable(path: Path) -> None:
+    """Refuse to replace what is at `path`, unless it is an output of its kind and this run may overwrite it."""
+    with one_run() as claims:
+        overwrite = _absolute(path) not in claims.new
+    if store_url(path):
+        return check_remote_target(path, overwrite)
     if path.is_dir():
         if not (is_zarr(path) and path.suffix.lower() == ".zarr"):
             raise HemsegError(f"{path} is a folder and no Zarr output, so it is never replaced; give a file's name")
     elif path.exists() and not path.is_file():
         raise HemsegError(f"{path} is not an ordinary file; give a file's name")
-    if _absolute(path) in claims.new and os.path.lexists(path):
+    if os.path.lexists(path) and not overwrite:
         raise HemsegError(f"{path} exists; pass --overwrite to replace it, or choose another path")
 
 
@@ -132,14 +145,14 @@ def appearing_together(paths: Sequence[Path]) -> Iterator[list[Path]]:
     with one_run() as claims, ExitStack() as stack:
         for path in paths:
             stack.enter_context(claims.lock(_absolute(path)))
-            _check_replaceable(path, claims)
+            check_replaceable(path)
             if _absolute(path) in claims.locked:  # so any draft is that of a killed run
                 for abandoned in path.parent.glob(f".{glob.escape(path.name)}.{'[a-z0-9_]' * 8}.partial"):
                     shutil.rmtree(abandoned, ignore_errors=True)
         drafts = [stack.enter_context(_draft_folder(path)) / path.name for path in paths]
         yield drafts
         for path in paths:
-            _check_replaceable(path, claims)
+            check_replaceable(path)
         with ExitStack() as undo:
             for path, draft in reversed(list(zip(paths, drafts, strict=True))):
                 _move_into_place(draft, path, undo, last=path is paths[0])
