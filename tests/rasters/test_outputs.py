@@ -164,7 +164,7 @@ def test_odd_grids_are_kept(tmp_path, case, suffix):
     write_job(job, {"label": tmp_path / f"map{suffix}"}, "test")
     classes, grid = open_map(tmp_path / f"map{suffix}"), job.scene.grid
     assert classes.grid == grid
-    if (case, suffix) == ("rpcs", ".tif"):
+    if case == "rpcs":
         assert classes.grid.rpcs.samp_num_coeff == ACROSS
     assert [(p.row, p.col, p.x, p.y) for p in classes.grid.gcps] == [(p.row, p.col, p.x, p.y) for p in grid.gcps]
     assert_array_equal(classes.read(grid.whole), expected(job)["label"])
