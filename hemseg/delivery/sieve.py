@@ -23,8 +23,6 @@ from hemseg.tiling.execution import map_tiles
 from hemseg.tiling.grid import Grid, Window
 from hemseg.tiling.job import Job, Tile, tile_size
 
-#: The layers that a job must give to be sieved.
-LAYERS = ("label", "probability")
 _NODATA = -1
 
 
@@ -52,7 +50,7 @@ def area_units(grid: Grid, min_area: float, name: str) -> AreaTable:
 
 @dataclass(frozen=True)
 class Sieve:
-    """Merges the small patches of a job's labels. It is a `Revision`, as `write_job` takes them."""
+    """Merges the small patches of a job that gives "label" and "probability". It is a `Revision` for `write_job`."""
 
     legend: Legend
     grid: Grid

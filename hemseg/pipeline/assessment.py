@@ -3,7 +3,6 @@
 import os
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -31,13 +30,14 @@ from hemseg.io.labels.maps import open_map
 from hemseg.io.labels.samples import open_samples
 from hemseg.io.read.adapters import as_scene
 from hemseg.legend import listed
+from hemseg.pipeline.publishing import publishable
 from hemseg.report import pictures
 from hemseg.report.findings import cluster_rows, scored, unscored
 from hemseg.report.pictures import Panel
 from hemseg.report.report import Report
 from hemseg.samples.base import UNLABELLED, Samples, drawn_strata
 from hemseg.samples.options import SampleOptions
-from hemseg.settings import declared, flag
+from hemseg.settings import flag
 from hemseg.tiling.grid import Grid
 from hemseg.tiling.scene import Scene
 
@@ -97,17 +97,11 @@ def assess(
     bands = None if probabilities is None else on_grid_of(classes, as_scene(probabilities, screen=False))
     counts = count_once(counter, labels, classes, bands)
     mapped = mapped_areas(classes, counts["all"], len(bands.bands) if bands else 0)
-    settings = {
-        name: _publishable(name, value) for name, value in given.items() if isinstance(value, str | os.PathLike)
-    }
+    named = {name: value for name, value in given.items() if isinstance(value, str | os.PathLike)}
+    settings = publishable(named, SampleOptions)
     if truth is None:
         return Report(name=classes.name, **unscored(mapped), settings=settings, draw=partial(_panels, counts, mapped))
     return _Assessment(counter, counts, mapped, truth, classes.nodata, bands).report(design, match, settings)
-
-
-def _publishable(option: str, value: str | os.PathLike) -> str:
-    """Reports get published, and a folder's name or a URL's query may be private."""
-    return str(value) if option in declared(SampleOptions) else Path(str(value).partition("?")[0]).name
 
 
 def _open_training(train: Any, grid: Grid, options: dict[str, Any]) -> Samples:

@@ -3,31 +3,29 @@
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from numbers import Real
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
-
-from hemseg.delivery import sieve
+from hemseg.delivery.models import DeliveredModel
+from hemseg.delivery.sieve import area_units
 from hemseg.errors import HemsegError, SamplesElsewhereError
 from hemseg.io.labels.maps import open_map
 from hemseg.io.labels.samples import open_samples
 from hemseg.io.read.adapters import as_scene
-from hemseg.io.read.inputs import expand_patterns, scene_stem
+from hemseg.io.read.inputs import expand_patterns, scene_stem, without_sidecars
 from hemseg.io.read.options import ReadOptions
 from hemseg.io.read.scenes import open_files
 from hemseg.io.write.claims import one_run
 from hemseg.io.write.object_stores import store_url
 from hemseg.io.write.outputs import check_formats, write_job
 from hemseg.io.write.targets import check_targets
+from hemseg.pipeline.publishing import publishable
 from hemseg.pipeline.request import EM_OPTIONS, OUTPUT_LAYERS, SCENE, Request
 from hemseg.samples.base import Samples
 from hemseg.segmenter import Segmenter
-from hemseg.settings import build, changed, declared, flag
+from hemseg.settings import build, changed, flag
 from hemseg.tiling.execution import running_on
-from hemseg.tiling.job import Job
 from hemseg.tiling.scene import Scene
 
 if TYPE_CHECKING:
@@ -82,9 +80,6 @@ def run(request: Request, check_samples: Callable[[Samples], None] = lambda samp
         for stem in stems
     ]
     written = _check_outputs(request, scenes, [path for layers in rasters for path in layers.values()])
-    if request.min_area:
-        for scene in scenes:
-            sieve.area_units(scene.grid, request.min_area, scene.name)
     labelled = _open_training(request, scenes, stems)
     for _, samples in labelled:
         check_samples(samples)
@@ -94,7 +89,7 @@ def run(request: Request, check_samples: Callable[[Samples], None] = lambda samp
     _describe(segmenter)
     shown: set[int] = set()
     for scene, layers in zip(scenes, rasters, strict=True):
-        shown |= _write_layers(segmenter, scene, layers, request.min_area)
+        shown |= _write_layers(segmenter, request, scene, layers)
     _warn_of_unmapped_classes(segmenter, shown)
     if request.outputs.save_model:
         segmenter.save(request.outputs.save_model)
@@ -125,7 +120,7 @@ def _open_scenes(request: Request, saved: Segmenter | None) -> list[tuple[str, S
     def reading(stem: str) -> ReadOptions:
         return replace(request.reading, mask=_named(request.reading.mask, stem))
 
-    groups = [[path] for path in paths] if request.each else [paths]
+    groups = [[path] for path in without_sidecars(paths)] if request.each else [paths]
     stems = [scene_stem(group[0]) for group in groups]
     return [(stem, open_files(group, reading(stem), screen, like)) for stem, group in zip(stems, groups, strict=True)]
 
@@ -137,6 +132,9 @@ def _check_outputs(request: Request, scenes: Sequence[Scene], rasters: list[Path
         from hemseg.report.report import check_report_names
 
         check_report_names([Path(request.outputs.report)])
+    if request.min_area:
+        for scene in scenes:
+            area_units(scene.grid, request.min_area, scene.name)  # refuses a grid that has no hectares
     written = [*rasters, *map(Path, request.given("save_model", "report").values())]
     named = [Path(value) for value in [*request.scenes, *request.given("train", "model").values()] if _is_path(value)]
     check_targets(written, [*(path for scene in scenes for path in scene.sources), *named], request.overwrite)
@@ -202,9 +200,8 @@ def _fit(
         samples = splits[0].train  # the map that is delivered is the one that is tested
     final = fit([scene], None if clustering else [samples])
     refits = not clustering and request.holdout is None
-    return final, validate(
-        splits, lambda train: _Delivered(fit([scene], [train]) if refits else final, request.min_area), scene
-    )
+    validation = validate(splits, lambda train: _delivered(fit([scene], [train]) if refits else final, request), scene)
+    return final, validation
 
 
 def _describe(segmenter: Segmenter) -> None:
@@ -213,29 +210,15 @@ def _describe(segmenter: Segmenter) -> None:
     log.info("Model: %d classes, N = %d%s", len(segmenter.legend_), segmenter.levels_, em)
 
 
-def _write_layers(segmenter: Segmenter, scene: Scene, paths: dict[str, Path], min_area: float | None) -> set[int]:
+def _delivered(segmenter: Segmenter, request: Request) -> Any:
+    return DeliveredModel(segmenter, request.min_area) if request.min_area else segmenter
+
+
+def _write_layers(segmenter: Segmenter, request: Request, scene: Scene, paths: dict[str, Path]) -> set[int]:
     description = f"Classifying {scene.name}"
-    if not min_area:
-        return write_job(segmenter.job(scene, tuple(paths)), paths, description)
-    job = segmenter.job(scene, tuple(dict.fromkeys([*sieve.LAYERS, *paths])))
-    job = replace(job, settings=f"{job.settings} {min_area}")
-    return write_job(job, paths, description, sieve.Sieve.of(job, min_area))
-
-
-class _Delivered:
-    """A fitted model whose jobs give the labels as they are delivered, for the report to score and show."""
-
-    def __init__(self, segmenter: Segmenter, min_area: float | None) -> None:
-        self.segmenter, self.min_area = segmenter, min_area
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.segmenter, name)
-
-    def job(self, scene: Scene, layers: Sequence[str], context: bool = True) -> Job:
-        if not (self.min_area and context):
-            return self.segmenter.job(scene, layers, context)
-        job = self.segmenter.job(scene, tuple(dict.fromkeys([*sieve.LAYERS, *layers])))
-        return sieve.Sieve.of(job, self.min_area).with_margin(job, layers)
+    if request.min_area:
+        return _delivered(segmenter, request).write(scene, paths, description)
+    return write_job(segmenter.job(scene, tuple(paths)), paths, description)
 
 
 def _warn_of_unmapped_classes(segmenter: Segmenter, shown: set[int]) -> None:
@@ -255,11 +238,8 @@ def _report(
 
     options = {"scenes": request.scenes, "output": request.output, "seed": request.fitting.random_state}
     options |= {name: value for name, value in changed(request).items() if name != "overwrite"}
-    texts = {name for name, each in declared(Request).items() if Path not in each.types}
-    settings = {name: _publishable(value, is_text=name in texts) for name, value in options.items()}
-    report = classification_report(
-        _reopened(map_path), scene, _Delivered(segmenter, request.min_area), validation, settings
-    )
+    delivered, settings = _delivered(segmenter, request), publishable(options, Request)
+    report = classification_report(_reopened(map_path), scene, delivered, validation, settings)
     if request.outputs.report:
         report.save(request.outputs.report)
     return report
@@ -274,14 +254,3 @@ def _reopened(map_path: Path) -> Any:
     classes = open_map(xr.open_zarr(url, decode_coords="all", mask_and_scale=False))
     classes.name = map_path.name
     return classes
-
-
-def _publishable(value: Any, is_text: bool) -> Any:
-    """Reports get published, and a folder's name, a URL's query or an object's contents may be private."""
-    if isinstance(value, list | tuple):
-        return [_publishable(item, is_text) for item in value]
-    if is_text and isinstance(value, str):
-        return value
-    if _is_path(value):
-        return str(value).partition("?")[0].replace("\\", "/").rstrip("/").rpartition("/")[2]
-    return np.asarray(value).item() if isinstance(value, Real) else type(value).__name__

@@ -38,7 +38,7 @@ class Request:
     scenes: Sequence[Any]
     output: str | Path
 
-    train: Path | None = setting(None, "Learn the classes from a raster mask, polygons, points or a table.")
+    train: str | Path | None = setting(None, "Learn the classes from a raster mask, polygons, points or a table.")
     samples: SampleOptions = dataclasses.field(default_factory=SampleOptions)
     model: Path | None = setting(None, "Apply a saved model.")
     adapt: bool = setting(False, "First move the saved model's classes to fit this scene, by EM.")

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import Mock
+from zipfile import ZipFile
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ from hemseg.cli.main import program
 from hemseg.io.write.claims import one_run
 from hemseg.io.write.targets import check_targets
 from tests.helpers import ROOT, UTM, hemseg, read_raster, write_raster
+from tests.rasters.jobs import whole
 from tests.scenes import matched_error, observe, patches, plots, textured
 
 TRUTH = patches(0, (131, 257))
@@ -37,11 +39,11 @@ def classify(line, code=0):
 def test_clusters_come_with_probabilities_entropy_and_a_model_that_repeats_them():
     classify("scene.tif -o map.tif --classes 4 --probabilities p.tif --entropy h.tif --save-model m.json")
     classify("scene.tif -o again.tif --model m.json")
-    labels, chances = read_raster("map.tif"), read_raster("p.tif") * 1e-4
+    labels, chances = read_raster("map.tif"), whole("p.tif")
     assert matched_error(TRUTH, labels) < 0.02
     np.testing.assert_array_equal(read_raster("again.tif"), labels)
-    np.testing.assert_allclose(chances.sum(0), 1, atol=1e-3)
-    np.testing.assert_allclose(read_raster("h.tif") * 1e-4, stats.entropy(chances), atol=3e-3)
+    np.testing.assert_allclose(chances.sum(0), 1, atol=2.1e-3)
+    np.testing.assert_allclose(whole("h.tif")[0], stats.entropy(chances), atol=0.015)
     with rasterio.open("p.tif") as probabilities, rasterio.open("scene.tif") as scene:
         assert probabilities.descriptions == tuple(f"cluster {code}" for code in (1, 2, 3, 4))
         assert (probabilities.crs, probabilities.transform) == (scene.crs, scene.transform)
@@ -258,7 +260,8 @@ def test_an_output_is_claimed_while_the_model_is_fitted(monkeypatch):
 def test_each_expands_patterns_and_skips_only_scenes_whose_samples_lie_elsewhere(tmp_path):
     far = UTM["transform"] * Affine.translation(9000, 0)
     write_raster("scene_far.tif", observe(TRUTH), ("B2", "B3", "B8A"), transform=far)
-    assert "scene_far.tif takes no part" in classify("scene*.tif --each -o map_{scene}.tif --train mask.tif").output
+    (tmp_path / "scene.tif.aux.xml").write_text("<PAMDataset/>")
+    assert "scene_far.tif takes no part" in classify("scene* --each -o map_{scene}.tif --train mask.tif").output
     assert (read_raster("map_scene_far.tif") != TRUTH).mean() < 0.02
     wide = np.zeros((len(TRUTH), 9000 + TRUTH.shape[1]), "int16")
     wide[:, : TRUTH.shape[1]], wide[:9, 9000:9009] = plots(TRUTH), -3
@@ -329,3 +332,10 @@ def test_python_takes_text_paths_and_arrays(tmp_path):
 def test_a_mistake_in_python_is_named(options, message):
     with pytest.raises(api.HemsegError, match=message):
         api.classify("scene.tif", "map.tif", train="mask.tif", **options)
+
+
+def test_samples_may_lie_in_an_archive_that_gdal_reads(tmp_path):
+    with ZipFile("samples.zip", "w") as archive:
+        archive.write("mask.tif")
+    classify(f"scene.tif -o map.tif --train /vsizip/{tmp_path}/samples.zip/mask.tif")
+    assert (read_raster("map.tif") != TRUTH).mean() < 0.02
