@@ -80,7 +80,7 @@ class Outlines:
 
     def _trace(self, traced: np.ndarray, runs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         corners, rings, shells = _trace(self.columns, self.patches, self.row_starts, self.grid.width, runs, traced)
-        xy: Any = corners[::2], corners[1::2]
+        xy: Any = tuple(corners.T)
         vertices = np.column_stack(self.grid.transform * xy)
         polygons = shapely.from_ragged_array(shapely.GeometryType.POLYGON, vertices, (rings, shells))
         return np.unique(self.patches[runs]), polygons
@@ -106,19 +106,24 @@ def _trace(
     """The rings of the patches whose `runs` are given patch by patch, each patch's from the top.
 
     Every ring passes down the left side of some run, and `traced` marks those that one has. A patch's first ring is its
-    shell. Returns x and y in turn for each vertex, the first vertex of each ring, and the first ring of each patch.
+    shell. Returns the (vertex, 2) x and y, the first vertex of each ring, and the first ring of each patch.
     """
-    corners, rings, shells, patch = [np.int32(0)][:0], [0][:0], [0][:0], -1
+    corners, count = np.empty((len(runs), 2), np.int32), 0
+    rings, shells = np.empty(len(runs) + 1, np.int64), np.empty(len(runs) + 1, np.int64)
+    n_rings, n_shells, patch = 0, 0, -1
     for run in runs:
         if patches[run] != patch:
-            patch = patches[run]
-            shells.append(len(rings))
+            patch, shells[n_shells] = patches[run], n_rings
+            n_shells += 1
         if not traced[run]:
-            rings.append(len(corners) // 2)
-            _follow(columns, patches, row_starts, width, run, traced, corners)
-    shells.append(len(rings))
-    rings.append(len(corners) // 2)
-    return np.array(corners), np.array(rings), np.array(shells)
+            length = _follow(columns, patches, row_starts, width, run, traced, corners[count:])
+            if count + length > len(corners):  # it did not fit
+                corners = np.concatenate((corners, np.empty((len(corners) + length, 2), np.int32)))
+                _follow(columns, patches, row_starts, width, run, traced, corners[count:])
+            rings[n_rings] = count
+            n_rings, count = n_rings + 1, count + length
+    rings[n_rings], shells[n_shells] = count, n_rings
+    return corners[:count], rings[: n_rings + 1], shells[: n_shells + 1]
 
 
 @inlined
@@ -129,16 +134,17 @@ def _follow(
     width: int,
     run: int,
     traced: np.ndarray,
-    corners: list[np.int32],
-) -> None:
+    corners: np.ndarray,
+) -> int:
     """Walk once around a ring with the patch on the left, noting each turn and each change of neighbour.
 
     Where the patch touches itself at a corner, the walk crosses over. A ring that touched itself is invalid.
+    Returns the number of vertices, of which `corners` gets as many as it has room for.
     """
     patch, first = patches[run], run
     x, y, dx, dy = int(columns[run]), int(np.searchsorted(row_starts, run, "right")) - 1, 0, 1
     neighbour = patches[run - 1] if x else -1
-    corners.extend([np.int32(x), np.int32(y)])
+    count = _note(corners, 0, x, y)
     while True:
         if dy == 1:
             traced[run] = True
@@ -147,8 +153,7 @@ def _follow(
         right = _run_at(columns, row_starts, width, x + (dx - dy - 1) // 2, y + (dy + dx - 1) // 2)
         on_left, on_right = patches[left] if left >= 0 else -1, patches[right] if right >= 0 else -1
         if on_left != patch or on_right != neighbour:
-            corners.append(np.int32(x))
-            corners.append(np.int32(y))
+            count = _note(corners, count, x, y)
         if on_right == patch:
             run, dx, dy = right, -dy, dx
         elif on_left == patch:
@@ -156,7 +161,14 @@ def _follow(
         else:
             neighbour, dx, dy = on_left, dy, -dx
         if dy == 1 and run == first:
-            return
+            return count
+
+
+@inlined
+def _note(corners: np.ndarray, count: int, x: int, y: int) -> int:
+    if count < len(corners):
+        corners[count, 0], corners[count, 1] = x, y
+    return count + 1
 
 
 @inlined
