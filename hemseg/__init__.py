@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from hemseg.io.read.arrays import open_scene
     from hemseg.pipeline.assessment import assess
     from hemseg.pipeline.classification import classify
+    from hemseg.pipeline.info import info
     from hemseg.pipeline.polygons import polygons
     from hemseg.report.plotting import plot
     from hemseg.restoration import restore
@@ -22,6 +23,7 @@ __all__ = [
     "assess",
     "classify",
     "edges",
+    "info",
     "open_samples",
     "open_scene",
     "plot",
@@ -35,6 +37,7 @@ _HOMES = {
     "Segmenter": "segmenter",
     "assess": "pipeline.assessment",
     "classify": "pipeline.classification",
+    "info": "pipeline.info",
     "open_samples": "io.labels.samples",
     "open_scene": "io.read.arrays",
     "plot": "report.plotting",

@@ -20,6 +20,7 @@ from hemseg.io.read.coordinates import (
     spatial_dims,
     with_grid_mapping,
 )
+from hemseg.io.read.gaps.counts import log_scene
 from hemseg.io.read.inputs import open_inputs
 from hemseg.io.read.options import ReadOptions
 from hemseg.io.read.scenes import assemble, scene_of_files
@@ -57,6 +58,7 @@ def open_scene(paths: Any, *, chunks: Any = None, **read_options: Any) -> xr.Dat
     options = ReadOptions(**read_options)
     inputs = open_inputs(list(paths) if isinstance(paths, list | tuple) else [paths])
     scene = scene_of_files(inputs, options, screen=True, like=None)
+    log_scene(scene)
     values = scene_array(scene, _chunk_sizes(chunks))
     _scenes[values.name], _origins[scene] = scene, (inputs, options)
     details = {key: [getattr(record, key) for record in scene.records] for key in ("common_name", "date", "side")}

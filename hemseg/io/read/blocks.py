@@ -160,13 +160,16 @@ class Reader:
                 gaps |= False if found is None else found
         return Block(values, gaps if gaps.any() else None)
 
-    def copy_to(self, out: np.ndarray, window: Window, places: Sequence[int], source_gaps: bool = True) -> None:
-        """Cast the bands at these `places` among `indices` into the float array `out`, with NaN for gaps."""
+    def copy_to(self, out: np.ndarray, window: Window, places: Sequence[int], tests_only: bool = False) -> None:
+        """Cast the bands at these `places` among `indices` into the float array `out`, with NaN for gaps.
+
+        With `tests_only`, as for a mask, `out` is NaN where the bands' tests say so, and 0 elsewhere.
+        """
         for place, piece in self.pieces(window, places):
             part = out[:, *place]
             with np.errstate(over="ignore"):  # what overflows float32 is a gap
-                part[:] = piece.values
-            if source_gaps and piece.gaps is not None:
+                part[:] = 0 if tests_only else piece.values
+            if piece.gaps is not None and not tests_only:
                 np.copyto(part, np.nan, where=piece.gaps)
             for band, stored, number in zip(part, piece.values, places, strict=True):
                 if (gaps := self.tests[number](stored)) is not None:

@@ -21,7 +21,7 @@ from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from hemseg.errors import HemsegError
 from hemseg.io.read.bands.dates import date_in_tags
 from hemseg.io.read.blocks import MIB, Block, Invalid, Source, cache_shape, require_real, union
-from hemseg.io.read.damage import check_dataset, damaged
+from hemseg.io.read.damage import check_dataset, damaged, strictly
 from hemseg.io.read.stack import Band
 from hemseg.tiling.grid import Grid, Window
 from hemseg.tiling.sampling import sample_cells
@@ -33,14 +33,8 @@ PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".bmp")
 _PICTURE_DRIVERS = ("PNG", "GIF", "BMP")
 #: The sources of a VRT that may be cut short without GDAL noticing.
 _UNCHECKED_SUFFIXES = (".bsq", ".bil", ".bip", ".dat", ".img", ".envi", ".nc")
+_REMOTE_ATTEMPTS = 3
 _MAX_IDLE_HANDLES = 192  # below every system's limit on open files
-_GDAL_SETTINGS = {
-    "GDAL_ERROR_ON_LIBJPEG_WARNING": "TRUE",  # or a JPEG that is cut short ends in grey
-    "GDAL_HTTP_MAX_RETRY": "4",
-    "GDAL_HTTP_RETRY_DELAY": "0.5",
-    "GDAL_HTTP_LOW_SPEED_TIME": "60",  # or a server that falls silent is waited on for ever
-    "GDAL_HTTP_LOW_SPEED_LIMIT": "1",
-}
 _idle_handles: WeakSet = WeakSet()
 _gdal_cache = 0
 _opening = Lock()  # warning filters are shared by all threads
@@ -74,28 +68,31 @@ def root_cause(error: BaseException) -> str:
 
 def open_quietly(path: str | Path, mode: str = "r", **options: Any) -> Any:
     """`rasterio.open`, without its warning about plain images."""
-    if is_address(path) and "://" in str(path):  # a slow server must not hold up every other file
+    if is_remote(path):  # a slow server must not hold up every other file
         return rasterio.open(path, mode, **options)
     with _opening, warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
         return rasterio.open(path, mode, **options)
 
 
-def open_dataset(path: str | Path) -> rasterio.DatasetReader:
-    if not is_address(path) and not Path(path).exists():
-        raise HemsegError(f"{path} does not exist; check its name and folder")
+@contextmanager
+def _opening_errors(path: str | Path) -> Iterator[None]:
     try:
-        with _strict():
-            return open_quietly(path)
+        with strictly():
+            yield
     except GDAL_ERRORS as error:
-        remedy = (
-            "check the address, and that it answers" if is_address(path) else "give an image file, such as a GeoTIFF"
-        )
+        remedy = "check the address, and that it answers" if is_remote(path) else "it is damaged, or no image file"
         raise HemsegError(without_query(f"cannot open {path} as a raster ({error}); {remedy}")) from None
 
 
-def _strict() -> rasterio.Env:
-    """GDAL's settings for reading, but for those in the environment."""
-    return rasterio.Env(**{name: value for name, value in _GDAL_SETTINGS.items() if name not in os.environ})
+def open_dataset(path: str | Path) -> rasterio.DatasetReader:
+    if not is_address(path) and not Path(path).exists():
+        raise HemsegError(f"{path} does not exist; check its name and folder")
+    with _opening_errors(path):
+        return open_quietly(path)
+
+
+def is_remote(address: str | Path) -> bool:
+    return bool(re.search(r"://|/vsi(s3|gs|az|adls|oss|swift)", str(address)))
 
 
 def files_behind(path: str | Path) -> tuple[Path, ...]:
@@ -137,6 +134,7 @@ class RasterFile(Source):
         self.dtype = np.result_type(*set(dataset.dtypes))
         self.mixed_types = len(set(dataset.dtypes)) > 1
         self.grid = _grid(dataset)
+        self.remote = any(map(is_remote, (self.address, *dataset.files)))
         self.virtual = dataset.driver == "VRT"
         self.pixel_bytes = dataset.count * self.dtype.itemsize
         self.block_shape = cache_shape(self._native_shape(dataset), self.grid, self.pixel_bytes)
@@ -160,6 +158,7 @@ class RasterFile(Source):
         return dataset.block_shapes[0]
 
     def _open_pool(self) -> None:
+        self._failed = False
         self._idle: list[rasterio.DatasetReader] = []
         # A VRT's blocks straddle those of its sources, which GDAL caches for each handle apart: so use few handles.
         self._turn = Semaphore(max(1, (os.cpu_count() or 1) // 4)) if self.virtual else nullcontext()
@@ -179,8 +178,12 @@ class RasterFile(Source):
             except IndexError:
                 source_rows = 1536 * min(self.grid.width, 12_000) * self.pixel_bytes if self.virtual else 0
                 limit_gdal_cache(int(np.clip(source_rows, 32 * MIB, 256 * MIB)))
-                dataset = open_dataset(self.address)
-            yield dataset
+                dataset = open_quietly(self.address)
+            try:
+                yield dataset
+            except BaseException:
+                dataset.close()
+                raise
             if dataset in _idle_handles or len(_idle_handles) < _MAX_IDLE_HANDLES:
                 _idle_handles.add(dataset)
                 self._idle.append(dataset)
@@ -189,19 +192,29 @@ class RasterFile(Source):
         if self.files and not (self.files[0].exists() and stamp(self.files[:1]) == self.stamp):
             raise HemsegError(f"{self.address} has changed or gone since it was opened; open it again")
         numbers = [index + 1 for index in (indices if self.alpha is None else (*indices, self.alpha))]
-        try:
-            with self._handle() as dataset, _strict():
-                if self.mixed_types:
-                    values = np.stack([dataset.read(n, window=window.ranges, out_dtype=self.dtype) for n in numbers])
-                else:
-                    values = dataset.read(numbers, window=window.ranges)
-                gaps = dataset.read_masks(1, window=window.ranges) == 0 if self.mask_band else None
-        except GDAL_ERRORS as error:
-            if "://" in self.address or self.address.startswith(("/vsis3", "/vsigs", "/vsiaz")):
-                failure = f"cannot read {self.address} ({root_cause(error)}); check the connection, and try again"
-                raise HemsegError(without_query(failure)) from None
-            raise damaged(self.address, root_cause(error)) from error
+        for attempts_left in reversed(range(_REMOTE_ATTEMPTS if self.remote else 1)):
+            try:
+                # GDAL keeps a reply that broke off as if it were whole, unless told to forget it with its handle.
+                forget = {"CPL_VSIL_CURL_NON_CACHED": "/vsi"} if self.remote and self._failed else {}
+                with strictly(**forget), self._handle() as dataset:
+                    values, gaps = self._read(dataset, numbers, window)
+                self._failed = False
+                break
+            except GDAL_ERRORS as error:
+                self._failed = True
+                if not self.remote:
+                    raise damaged(self.address, root_cause(error)) from error
+                if not attempts_left:
+                    failure = f"cannot read {self.address} ({root_cause(error)}); check the connection, and try again"
+                    raise HemsegError(without_query(failure)) from None
         return Block(values, gaps) if self.alpha is None else Block(values[:-1], union(gaps, values[-1] == 0))
+
+    def _read(self, dataset: rasterio.DatasetReader, numbers: list[int], window: Window) -> Block:
+        if self.mixed_types:
+            values = np.stack([dataset.read(n, window=window.ranges, out_dtype=self.dtype) for n in numbers])
+        else:
+            values = dataset.read(numbers, window=window.ranges)
+        return Block(values, dataset.read_masks(1, window=window.ranges) == 0 if self.mask_band else None)
 
     def fingerprint(self) -> str:
         return self.address + stamp(self.files)
@@ -246,7 +259,7 @@ class _PalettedPicture(RasterFile):
 
 def raster_bands(path: str | Path, colours: bool) -> list[Band]:
     """Every band of a file, or of its subdatasets, but for true alpha. `colours` expands a picture's palette."""
-    with open_dataset(path) as dataset:
+    with _opening_errors(path), open_dataset(path) as dataset:  # GDAL opens sidecars only when it needs them
         if not dataset.count:
             if not dataset.subdatasets:
                 raise HemsegError(f"{path} holds no raster bands; give an image file, such as a GeoTIFF")

@@ -31,6 +31,8 @@ from hemseg.tiling.scene import Reading, Scene
 
 log = logging.getLogger(__name__)
 
+_AS_STORED = Reading()
+
 
 def open_files(
     paths: Sequence[Any], options: ReadOptions = ReadOptions(), screen: bool = True, like: Reading | None = None
@@ -43,16 +45,16 @@ def open_files(
     scene = scene_of_files(open_inputs(paths), options, screen, like)
     named = (Path(path).resolve() for path in paths if isinstance(path, str | PathLike) and not is_address(path))
     scene.sources = tuple(dict.fromkeys([*scene.sources, *filter(Path.is_file, named)]))  # such as a STAC item
+    log_scene(scene)
     return scene
 
 
 def scene_of_files(inputs: Sequence[Input], options: ReadOptions, screen: bool, like: Reading | None) -> Scene:
     first = inputs[0].stem if inputs[0].product else inputs[0].bands[0].source.name.partition(":")[0]
     name = first if len(inputs) == 1 else f"{first} (+{len(inputs) - 1} more)"
-    scene = assemble(name, with_unnamed_fmask(inputs) if screen else inputs, options, screen, like)
+    scene = assemble(name, inputs, options, screen, like)
     if stack := stack_of(scene):  # now, so that workers get the fill with the scene
         list(map_threads(lambda group: group.fill, stack.groups))
-    log_scene(scene)
     return scene
 
 
@@ -65,11 +67,9 @@ def assemble(
     stack: Callable[[str, Grid, Sequence[Band]], BandStack] = BandStack,
 ) -> Scene:
     """Describe, mask, choose and scale the inputs' bands, and lay them on one grid. No pixel is read."""
-    like = like or Reading()
-    quality_masks = options.quality_masks and like.quality_masks
+    like = like or _AS_STORED
     aliases = tuple(str(item) for item in options.bands or () if "=" in str(item)) or like.aliases
-    bands = _all_bands(inputs, screen, quality_masks)
-    bands = with_aliases(bands, aliases, strict=bool(options.bands))
+    bands = with_aliases(all_bands(inputs, options, screen, like), aliases, strict=bool(options.bands))
     masks = chosen_masks(open_masks(options.mask_files), options, sorted({band.date for band in bands if band.date}))
     bands = with_masks(bands, masks) if masks else bands
     if masks and not options.bands and not any(band.default for band in bands):
@@ -105,14 +105,17 @@ def assemble(
         dtypes=tuple(sorted({str(band.source.dtype) for band in stored})),
         resolution=resolution,
         resolution_unit=scene.grid.unit if resolution else "",
-        quality_masks=quality_masks,
+        quality_masks=options.quality_masks and like.quality_masks,
     )
     return scene
 
 
-def _all_bands(inputs: Sequence[Input], screen: bool, quality_masks: bool) -> list[Band]:
-    inputs = described(inputs, screen)
-    if quality_masks:
+def all_bands(
+    inputs: Sequence[Input], options: ReadOptions, screen: bool = True, like: Reading = _AS_STORED
+) -> list[Band]:
+    """Every band that the inputs offer, in the order in which `--bands` numbers them."""
+    inputs = described(with_unnamed_fmask(inputs) if screen else inputs, screen)
+    if options.quality_masks and like.quality_masks:
         inputs = with_quality_masks(inputs)
     else:
         inputs = [each._replace(bands=[replace(band, masks=()) for band in each.bands]) for each in inputs]
@@ -133,8 +136,7 @@ def _choose(
         return pick(options.bands, bands, name), None
     choices = features(bands)
     if len(choices) < len(bands):
-        left_out = [band.name for band in bands if not band.default]
-        log.info("No features, unless --bands names them: %s", listing(left_out))
+        log.info("Left out, unless --bands names them: %s", listing([band.name for band in bands if not band.default]))
     return choices, None
 
 

@@ -96,7 +96,7 @@ class BandGroup:
         """Stored values in a window of their own grid, with NaN for declared gaps."""
         out, start = np.empty((len(self.members), *window.shape), np.float32) if out is None else out, 0
         for reader, places in self.runs:
-            reader.copy_to(out[start : start + len(places)], window, places, source_gaps=not self.members[0].flags)
+            reader.copy_to(out[start : start + len(places)], window, places, tests_only=bool(self.members[0].flags))
             start += len(places)
         return out
 

@@ -58,7 +58,7 @@ def sensor_common_names(names: Sequence[str], file_name: str) -> list[str]:
         sensor = OLI_TIRS
     else:
         sensor = ETM if re.match(r"L[ET]0?[457]", file_name) else ()
-    known = {band_number(band.name): band.common_name for band in sensor}
+    known = {band_number(band.name): band.common_name for band in sensor} | ({"6": "lwir"} if sensor is ETM else {})
     return [known.get(number, "") for number in numbers]
 
 

@@ -103,12 +103,21 @@ class _Measured:
         levels = np.unique(self.few_high)
         self.step = float(np.diff(levels).min()) if len(levels) > _FEW_LEVELS else 1.0
         self.is_drawing = len(levels) <= _FEW_LEVELS and bool((self.few_low == self.few_high).all())
+        # A probability stands apart at both its ends, however confident it is.
+        is_probability = len(sample.patches[0]) == 1 and {0, 1} <= set(suspects) and ((levels > 0) & (levels < 1)).all()
+        self.is_drawing |= bool(is_probability)
         #: No pixel is lower than the first in every band, or higher than the second.
         self.limits = (float(self.high.min()), float(self.low.max())) if self.low.size else (0, 0)
 
     def distances(self, value: float) -> np.ndarray:
         """How far some of the pixels lie from having `value` in every band."""
         return np.maximum(self.few_high - value, value - self.few_low)
+
+    def is_suspect(self, value: float, bands: int) -> bool:
+        """Whether lying far is enough to make fill of `value`. Saturation lies far too, and so may one band's least."""
+        if _is_usual(value) or self.is_drawing:
+            return True
+        return value <= self.limits[1] and (bands > 1 or self.distances(value).min() > np.ptp(self.few_high))
 
     def is_far(self, value: float) -> bool:
         """Whether an empty stretch parts `value` from the measurements, which would else run up to it."""
@@ -146,10 +155,8 @@ class Search(NamedTuple):
 def find_fill(read: Read, extent: Window, search: Search) -> Fill:
     """The fill in `extent`. The windows looked at depend on no file's blocks or array's chunks, so nor does it."""
     dtype, bands, share, declared, dated = search
-    whole = prod(extent.shape) <= min(_WHOLE_PIXELS, _WHOLE_VALUES * share / bands)
-    count = max(1, round(_CELLS * share * (4 if dtype.itemsize == 1 else 1)))  # bytes often clip, in few places
-    corners = [cell_at(extent.top, extent.left, extent), cell_at(extent.bottom - 1, extent.right - 1, extent)]
-    windows = [extent] if whole else [*sample_cells(extent, count), *corners * (count > 1 or not declared)]
+    windows = _first_look(extent, search)
+    whole = windows == [extent]
     sample = _Sample(_read_enough(read, windows, [] if whole else sample_cells(extent, _MORE_CELLS)))
     usual = [0.0, *map(float, _SENTINELS), *[255.0] * (dtype == np.uint8)]
     suspects = list(dict.fromkeys([*sample.solid_values(), *filter(sample.count, usual), *_repeated_ends(sample)]))
@@ -158,7 +165,7 @@ def find_fill(read: Read, extent: Window, search: Search) -> Fill:
     if is_empty and (bands > 1 or dated):  # a date with no data, or a scene that is all collar so far
         return Fill(tuple(usual), seen=(0,))
     candidates = list(dict.fromkeys([*suspects, *usual]))
-    values = tuple(v for v in candidates if (_is_usual(v) or v <= measured.limits[1]) and measured.is_far(v))
+    values = tuple(value for value in candidates if measured.is_suspect(value, bands) and measured.is_far(value))
     seen = [value for value in values if value in suspects]
     by_band = _by_band(sample, seen) if bands > 1 else ()
     fill = Fill(values, by_band, seen=tuple(dict.fromkeys([*seen, *(value for _, value in by_band)])))
@@ -166,8 +173,42 @@ def find_fill(read: Read, extent: Window, search: Search) -> Fill:
         if value == 0 or not measured.limits[0] < value < measured.limits[1]:
             # Only a closer look finds a missing tile among measurements that resemble it.
             seeds = windows if whole or declared else [*windows, *_closer_look(extent, round(64 * share))]
-            fill = _with_areas(fill, read, extent, seeds, _rule(measured, value, bands, extent))
+            rule = _rule(measured, value, bands, extent)
+            fill = _with_areas(fill, read, extent, seeds, rule)
+            if rule.usual and value in suspects and _lies_anywhere(fill, read, windows, rule):
+                fill = replace(fill, values=(*fill.values, value), seen=(*fill.seen, value))
     return fill
+
+
+def _first_look(extent: Window, search: Search) -> list[Window]:
+    if prod(extent.shape) <= min(_WHOLE_PIXELS, _WHOLE_VALUES * search.share / search.bands):
+        return [extent]
+    cells = _CELLS * (4 if search.dtype.itemsize == 1 else 1)  # bytes often clip, if only in a few places
+    count = max(1, round(cells * search.share))
+    corners = [cell_at(extent.top, extent.left, extent), cell_at(extent.bottom - 1, extent.right - 1, extent)]
+    return [*sample_cells(extent, count), *corners * (count > 1 or not search.declared)]
+
+
+def _lies_anywhere(fill: Fill, read: Read, windows: Sequence[Window], rule: Rule) -> bool:
+    """Whether much of the value is left, in runs whose neighbours are like any other pixel, as scan-line gaps are.
+
+    Where ground clips to a value, the pixels beside it come closer to that value than others do.
+    """
+    held = ground = close = beside = close_beside = 0
+    for window in windows:
+        distance = np.fmax.reduce(np.abs(fill.blank(read(window), window) - np.float32(rule.value)))
+        pairs = (distance[1:], distance[:-1]), (distance[:, 1:], distance[:, :-1])
+        neighbours = np.concatenate([(a + b)[(a == 0) != (b == 0)] for a, b in pairs])
+        held, ground = held + int((distance == 0).sum()), ground + int((distance > 0).sum())
+        close += int(((distance > 0) & (distance < rule.close)).sum())
+        beside, close_beside = beside + int((neighbours > 0).sum()), close_beside + int((neighbours < rule.close).sum())
+    plentiful = held >= max(256, ground * (0.01 if rule.dark else 0.025))
+    return (
+        plentiful
+        and 0 < beside < 1.3 * held
+        and close_beside / beside < 1.25 * close / ground + 0.02
+        and close < held * 4
+    )
 
 
 def known_fill(bands: int) -> Fill:
@@ -176,7 +217,7 @@ def known_fill(bands: int) -> Fill:
 
 
 def _is_usual(value: float) -> bool:
-    return value <= 0 or f"{value:.6g}".partition("e")[0].replace(".", "").strip("0") in _HIGH_DIGITS
+    return value in (0, -1, *_SENTINELS) or f"{value:.6g}".partition("e")[0].replace(".", "").strip("0") in _HIGH_DIGITS
 
 
 def _read_enough(read: Read, windows: Sequence[Window], more: Sequence[Window]) -> list[np.ndarray]:
@@ -224,15 +265,10 @@ def _rule(measured: _Measured, value: float, bands: int, extent: Window) -> Rule
     inside = min(np.mean(measured.few_low > value), np.mean(measured.few_high < value)) > 0.01
     close = max(0.15 * float(np.median(measured.distances(value))), 1.5 * measured.step)
     dark = value == 0 or value <= measured.limits[0]
-    return Rule(
-        value,
-        close,
-        Grid(*extent.shape),
-        dark,
-        _is_usual(value),
-        picture=bands >= 3,
-        any_shape=bool(bands >= 3 or inside),
-    )
+    # Beside fill lies any ground, so as much of its rim is close as of the scene; but a collar may follow a coast.
+    most_close = 0.5 if bands >= 3 else min(0.5, 0.1 + 2 * float(np.mean(measured.distances(value) < close)))
+    picture, any_shape = bands >= 3, bool(bands >= 3 or inside)
+    return Rule(value, close, most_close, Grid(*extent.shape), dark, _is_usual(value), picture, any_shape)
 
 
 def _with_areas(fill: Fill, read: Read, extent: Window, seeds: Sequence[Window], rule: Rule) -> Fill:

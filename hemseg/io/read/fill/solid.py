@@ -30,10 +30,6 @@ class _Shapes(NamedTuple):
     close_rim: np.ndarray
 
     @property
-    def abrupt(self) -> np.ndarray:
-        return self.close_rim <= self.rim / 2
-
-    @property
     def thick(self) -> np.ndarray:
         return self.size >= 10 * self.rim
 
@@ -44,6 +40,8 @@ class Rule:
 
     value: float
     close: float
+    #: The share of an area's rim that may be close, for it to count as abrupt.
+    most_close: float
     grid: Grid
     #: Whether the value lies below the measurements, and whether it is one that fill usually has.
     dark: bool
@@ -53,15 +51,20 @@ class Rule:
     #: If not, only compact areas count: bare ground in a map of tree heights is solid too, but ragged.
     any_shape: bool
 
+    def is_abrupt(self, shapes: _Shapes) -> np.ndarray:
+        return shapes.close_rim <= self.most_close * shapes.rim
+
     def accepts(self, shapes: _Shapes) -> np.ndarray:
         along_edge = shapes.contact >= min(self.grid.shape) / 2
         if self.dark:
-            large = along_edge | (shapes.contact >= 16) | (shapes.size >= 256)
+            large = along_edge | (self.usual & ((shapes.contact >= 16) | (shapes.size >= 256)))
         else:  # a white roof is as solid and abrupt as a white border, but smaller
             least = min(self.grid.height * self.grid.width / 40, 128**2)
             large = along_edge | (self.usual & (shapes.contact > 0) & (shapes.size >= least))
         compact = shapes.rim <= 3 * shapes.contact + 5 * np.sqrt(shapes.size)
-        return (large & shapes.abrupt & (compact | self.any_shape)) | (self.picture & along_edge & shapes.thick)
+        return (large & self.is_abrupt(shapes) & (compact | self.any_shape)) | (
+            self.picture & along_edge & shapes.thick
+        )
 
 
 @dataclass(frozen=True)
@@ -99,7 +102,7 @@ def find_areas(read: Callable[[Window], np.ndarray], extent: Window, seeds: Sequ
             labels, shapes = _label(read, extent, cell, rule)
             first = sum(len(other.shapes.size) for other in pieces.values())
             pieces[cell] = _Pieces(first, shapes, *(np.array(line) for line in _edge_lines(labels)))
-            promising = np.r_[False, (shapes.abrupt | shapes.thick)[1:]]
+            promising = np.r_[False, (rule.is_abrupt(shapes) | shapes.thick)[1:]]
             for line, step in zip(_edge_lines(labels), ((-1, 0), (1, 0), (0, -1), (0, 1)), strict=True):
                 if promising[line].any():
                     waiting += _cells(extent, cell.moved(*step))

@@ -76,12 +76,14 @@ def describe_gaps(scene: Scene, counts: GapCounts) -> list[str]:
     stack, lines = stack_of(scene), []
     pixels = f"of {counts.seen:,} pixels" + " in a sample" * counts.sampled
     if fills := dict.fromkeys(value for group in (stack.groups if stack else ()) for value in group.fill.seen):
-        lines.append(f"Undeclared fill of {' and '.join(f'{value:g}' for value in fills)} is nodata (see --nodata)")
+        lines.append(
+            f"Undeclared fill of {' and '.join(f'{value:g}' for value in sorted(fills))} is nodata (see --nodata)"
+        )
     for name in dict.fromkeys(mask.name for mask in (stack.masks if stack else ()) if mask.name != "--aoi"):
         dates = {mask.date for mask in stack.masks if mask.name == name} if stack else set()
         mean = sum(counts.flagged[name, date] for date in dates) / len(dates)
         each = f", on average over {len(dates)} dates" * (len(dates) > 1)
-        remedy = " (--mask none keeps them)" * (name != "--mask")
+        remedy = "; --mask none keeps them" * (name != "--mask")
         lines.append(f"Masked by {name}: {mean:,.0f} {pixels} ({mean / counts.seen:.1%}){each}{remedy}")
     if counts.nodata or fills:
         lines.append(f"Nodata: {counts.nodata:,} {pixels} ({counts.nodata / counts.seen:.1%})")

@@ -71,7 +71,12 @@ def with_unnamed_fmask(inputs: Sequence[Input]) -> list[Input]:
     result = []
     for each in inputs:
         odd = [band for band in each.bands if band.nodata == 255]
-        if len(odd) == 1 < len(each.bands) and is_placeholder(odd[0].name) and _holds_fmask_codes(odd[0]):
+        if (
+            len(odd) == 1 < len(each.bands)
+            and is_placeholder(odd[0].name)
+            and odd[0].source.address
+            and _holds_fmask_codes(odd[0])
+        ):
             each = each._replace(bands=[replace(b, name="Fmask") if b is odd[0] else b for b in each.bands])
         result.append(each)
     return result
