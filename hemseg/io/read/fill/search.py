@@ -265,8 +265,8 @@ def _rule(measured: _Measured, value: float, bands: int, extent: Window) -> Rule
     inside = min(np.mean(measured.few_low > value), np.mean(measured.few_high < value)) > 0.01
     close = max(0.15 * float(np.median(measured.distances(value))), 1.5 * measured.step)
     dark = value == 0 or value <= measured.limits[0]
-    # Beside fill lies any ground, so as much of its rim is close as of the scene; but a collar may follow a coast.
-    most_close = 0.5 if bands >= 3 else min(0.5, 0.1 + 2 * float(np.mean(measured.distances(value) < close)))
+    # Beside fill lies any ground, or a blend with it. Only in a picture is a collar along a dark coast to be expected.
+    most_close = 0.5 if bands >= 3 else min(0.5, 0.2 + 2 * float(np.mean(measured.distances(value) < close)))
     picture, any_shape = bands >= 3, bool(bands >= 3 or inside)
     return Rule(value, close, most_close, Grid(*extent.shape), dark, _is_usual(value), picture, any_shape)
 

@@ -152,11 +152,12 @@ def _label(
     # What lies outside may complete a square, so that a collar one pixel thick is solid.
     squares = ndimage.minimum_filter(equal | outside, _SQUARE)
     solid = ndimage.maximum_filter(squares, _SQUARE + 2 * _REACH) & equal
-    labels, count = ndimage.label(solid[cell.within(around)])
+    inside = solid[cell.within(around)]
+    labels, count = ndimage.label(inside)
     rim = ~solid & ~outside
     beside = [cell.moved(*step).within(around) for step in ((-1, 0), (1, 0), (0, -1), (0, 1))]
     sides = (
-        sum(np.bincount(labels[kind[place]], minlength=count + 1) for place in beside)
+        sum(np.bincount(labels[inside & kind[place]], minlength=count + 1) for place in beside)
         for kind in (outside, rim, rim & (distance < rule.close))
     )
     return labels, _Shapes(np.bincount(labels.ravel(), minlength=count + 1), *sides)  # type: ignore[arg-type]
