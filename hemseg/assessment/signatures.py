@@ -1,6 +1,7 @@
 """What the classes look like in each band, and what each band or date adds to telling them apart."""
 
 import re
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -90,21 +91,21 @@ def _read_tile(scene: Scene, splits: Sequence[Split], chances: np.ndarray, tile:
     return SamplePixels(values[valid], labels[places], samples.groups_of(regions), trained)
 
 
-def undated_name(band: BandRecord) -> str:
-    """What a band is called on every date."""
-    name = re.sub(band.date.replace("-", r"\D?"), "", band.name) if band.date else band.name
-    return band.common_name or name.strip(" _-:/") or "value"
+def bands_over_time(bands: Sequence[BandRecord]) -> dict[str, list[int]]:
+    """The indices of each band on all its dates, in order of time, by the name that it has on every date."""
+    uses, series = Counter((band.date, band.common_name) for band in bands), defaultdict(list)
+    for index, band in enumerate(bands):
+        own = re.sub(band.date.replace("-", r"\D?"), "", band.name).strip(" _-:/") or "value"
+        series[band.common_name if band.common_name and uses[band.date, band.common_name] == 1 else own].append(index)
+    return {name: sorted(indices, key=lambda index: bands[index].date) for name, indices in series.items()}
 
 
 def band_sets(bands: Sequence[BandRecord]) -> dict[tuple[str, str], list[int]]:
     """The bands to judge together, by kind and name: in a series, each "date", and each "band" over all dates."""
     sets: dict[tuple[str, str], list[int]] = {}
-    if len({band.date for band in bands} - {""}) > 1:
-        for index, band in enumerate(bands):
-            sets.setdefault(("band", undated_name(band)), []).append(index)
-        for index, band in sorted(enumerate(bands), key=lambda each: each[1].date):
-            if band.date:
-                sets.setdefault(("date", band.date), []).append(index)
+    if len(dates := sorted({band.date for band in bands} - {""})) > 1:
+        sets |= {("band", name): indices for name, indices in bands_over_time(bands).items()}
+        sets |= {("date", date): [index for index, band in enumerate(bands) if band.date == date] for date in dates}
     else:
         for run in np.array_split(np.arange(len(bands)), min(len(bands), _MOST_BANDS)):
             sets["band", " to ".join(bands[index].name for index in sorted({run[0], run[-1]}))] = run.tolist()

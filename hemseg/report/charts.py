@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hemseg.assessment.estimators.calibration import Calibration
-from hemseg.assessment.signatures import Signatures, undated_name
+from hemseg.assessment.signatures import Signatures, bands_over_time
 
 _INK = "#24527a"
 _MOST_DOTS = 30
@@ -68,11 +68,9 @@ def _ticks(steps: np.ndarray, form: str = "{:,g}") -> Ticks:
 
 def signature_charts(signatures: Signatures) -> list[Chart]:
     """The classes' spectra or, for a series, their profiles over time in the bands that say most."""
-    dated = [index for index, band in enumerate(signatures.bands) if band.date]
-    series: dict[str, list[int]] = {}
-    for index in sorted(dated, key=lambda index: signatures.bands[index].date):
-        series.setdefault(undated_name(signatures.bands[index]), []).append(index)
-    series = {name: bands for name, bands in series.items() if len({signatures.bands[i].date for i in bands}) > 1}
+    bands = signatures.bands
+    series = {name: [index for index in each if bands[index].date] for name, each in bands_over_time(bands).items()}
+    series = {name: each for name, each in series.items() if len({bands[index].date for index in each}) > 1}
     names = sorted(series, key=lambda name: (*_FIRST_PROFILES, name.lower()).index(name.lower()))[:_MOST_PROFILES]
     return [_profile(signatures, name, series[name]) for name in names] or [spectra(signatures)]
 

@@ -13,7 +13,7 @@ from hemseg.assessment.areas import MappedAreas
 from hemseg.assessment.counting import Counts, MapCounter, mapped_areas
 from hemseg.assessment.estimators.clusters import many_to_one
 from hemseg.assessment.estimators.designs import Regions
-from hemseg.assessment.signatures import SamplePixels, Signatures, band_gains
+from hemseg.assessment.signatures import SamplePixels, Signatures, band_gains, bands_over_time
 from hemseg.assessment.suspects import SampleScores
 from hemseg.assessment.thumbnails import EMPTY, ThumbnailGrid
 from hemseg.assessment.validation import Validation
@@ -100,11 +100,12 @@ def _panels(job: Job, legend: Legend, counts: Counts, validation: Validation | N
     grid, codes, step = job.scene.grid, counts.thumbnails["map"], counts.thumbnail_grid.step
     whole = grid.height * grid.width <= _MOST_PICTURED
     window = grid.whole if whole else _busiest_window(codes, legend, step, grid)
-    bands = _display_bands([band.common_name or band.name for band in job.scene.records])
-    shown = _picture_layers(job, window, bands)
+    series = bands_over_time(job.scene.records)
+    names = _display_bands(list(series))
+    shown = _picture_layers(job, window, [series[name] for name in names])
     part = "" if whole else f"The outlined part, {window.shape[1]} × {window.shape[0]} px. "
-    colours = ", ".join(job.scene.bands[band] for band in bands)
-    seen_as = f"{colours} as red, green and blue." if len(set(bands)) > 1 else f"{job.scene.bands[0]} in grey."
+    seen_as = f"{', '.join(names)} as red, green and blue" if len(set(names)) > 1 else f"{names[0]} in grey"
+    seen_as += ", averaged over the clear dates." if len(series[names[0]]) > 1 else "."
     outline = None if whole else Window(*(edge // step for edge in window))
     overview = pictures.map_panel(codes, legend, f"{grid.width:,} × {grid.height:,} px.", outline)
     scene = Panel("Scene", part + seen_as, pictures.stretch(shown["scene"]))
@@ -136,17 +137,17 @@ def _busiest_window(codes: np.ndarray, legend: Legend, step: int, grid: Grid) ->
     )
 
 
-def _display_bands(names: list[str]) -> list[int]:
+def _display_bands(names: list[str]) -> list[str]:
     """Red, green and blue if the names tell which they are; else three bands spread over the scene's."""
     for patterns in (("red", "green", "blue"), ("b0?4", "b0?3", "b0?2")):
-        found = [[i for i, name in enumerate(names) if re.fullmatch(rf"(.*_)?{each}", name, re.I)] for each in patterns]
+        found = [[name for name in names if re.fullmatch(rf"(.*_)?{each}", name, re.I)] for each in patterns]
         if all(found):
             return [matches[0] for matches in found]
     count = len(names)
-    return [0, 1, 2] if count == 3 else [2 * count // 3, count // 3, count // 10] if count > 1 else [0, 0, 0]
+    return names if count == 3 else [names[index] for index in (2 * count // 3, count // 3, count // 10)]
 
 
-def _picture_layers(job: Job, window: Window, bands: list[int]) -> Tile:
+def _picture_layers(job: Job, window: Window, bands: list[list[int]]) -> Tile:
     """The job's layers and the "scene" in three bands over `window`, thinned to the size of a picture."""
     thumbnail_grid = ThumbnailGrid.over(Grid(*window.shape))
     tiles = [tile.overlap(window) for tile in job.scene.grid.tiles(job.tile, touching=window)]
@@ -159,8 +160,9 @@ def _picture_layers(job: Job, window: Window, bands: list[int]) -> Tile:
     return {name: layer[..., :: thumbnail_grid.step, :: thumbnail_grid.step] for name, layer in layers.items()}
 
 
-def _picture_tile(job: Job, bands: list[int], window: Window) -> Tile:
+def _picture_tile(job: Job, bands: list[list[int]], window: Window) -> Tile:
     padded = job.padded(window)
     values = job.read(padded)
-    scene = values[(bands, *window.within(padded))]
+    channels = (np.ma.masked_invalid(values[(dates, *window.within(padded))]) for dates in bands)
+    scene = np.array([channel.mean(axis=0).filled(np.nan) for channel in channels], np.float32)
     return run_kernel(job.kernel, values, padded, window) | {"scene": scene}

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from scipy.spatial.distance import pdist
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 from hemseg import HemsegError, assess, classify, open_samples
-from hemseg.assessment.signatures import SamplePixels, Signatures, _discriminate, band_gains, band_sets
+from hemseg.assessment.signatures import SamplePixels, Signatures, _discriminate, band_gains, band_sets, bands_over_time
 from hemseg.io.read.adapters import as_scene
 from hemseg.legend import Legend
 from hemseg.pipeline.review import review
@@ -231,3 +232,16 @@ def test_a_result_gives_its_own_probabilities():
 def test_mistakes_in_proposing_are_named(options, cause):
     with pytest.raises(HemsegError, match=cause):
         sample(TRUTH, **options)
+
+
+def test_a_class_under_cloud_has_no_signature(tmp_path):
+    array = values([(0, 0, 5, 0), (0, 0, 0, 5)])
+    array[:, TRUTH == 3] = np.nan
+    report = classify(array, tmp_path / "map.tif", train=sparse(TRUTH), cv=2).report
+    assert report.to_dict()["signatures"]["means"][2] == [None, None]
+    assert "nan" not in re.sub(r'src="[^"]*"', "", report.to_html())
+
+
+def test_bands_that_share_a_common_name_keep_their_own_profiles():
+    bands = [BandRecord(f"{day} {name}", "rededge", day) for day in DAYS for name in ("B5", "B6")]
+    assert bands_over_time(bands) == {"B5": [2, 4, 0], "B6": [3, 5, 1]}
