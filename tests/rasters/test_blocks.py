@@ -1,10 +1,12 @@
 """The block cache: right pixels, each block decoded once, bounded, and never stale."""
 
+import errno
 import logging
 from collections import Counter
 
 import numpy as np
 import pytest
+import rasterio
 from numpy.testing import assert_array_equal
 
 from hemseg.errors import HemsegError
@@ -69,6 +71,23 @@ def test_a_large_scene_decodes_twice_only_where_strips_meet(block_shape, repeats
     assert source.loads.total() - len(source.loads) <= repeats
     assert blocks._blocks.currsize <= blocks._blocks.budget
     assert reader.strip_bytes < 200 * blocks.MIB
+
+
+@pytest.mark.parametrize("disk_is_full", [False, True])
+def test_a_series_too_large_for_memory_is_decoded_once(tmp_path, monkeypatch, loads, disk_is_full):
+    def fail(array):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(blocks, "_MOST_IN_MEMORY", 0)
+    if disk_is_full:
+        monkeypatch.setattr(blocks, "spill", fail)
+    values, valid = pixels(2, 600, 700), np.tri(600, 700, dtype=bool)
+    with rasterio.open(write_raster(tmp_path / "a.tif", values, **TILED), "r+") as file:
+        file.write_mask(valid)
+    scene = as_scene(tmp_path / "a.tif")
+    for window in 2 * scene.grid.tiles(100):
+        assert_array_equal(scene.read(window), np.where(valid, values, np.nan)[:, *window.slices])
+    assert loads.total() == 9 + disk_is_full and scene.groups[0].runs[0][0].on_disk != disk_is_full
 
 
 def test_a_rewritten_file_is_never_served_from_the_cache(tmp_path):

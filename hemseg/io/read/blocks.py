@@ -1,14 +1,19 @@
 """Where pixels come from, and the one cache that lets each block be decoded once.
 
-GDAL's own cache belongs to a dataset handle, and a handle to one thread. Tiles overlap by their halos, so with that
-cache each thread decodes the blocks that it shares with another again.
+GDAL's own cache belongs to a handle. With a handle for each thread, the blocks under tiles' halos are decoded again by
+each, which took 1.3 to 1.6 times as long on two threads. One shared handle decodes on one thread at a time.
+
+Blocks stay in memory while a strip of tiles needs them. They go to a temporary file instead if a strip would not fit,
+as in a long series, or if they cost so much to get that fitting and mapping should share them.
 """
 
+import errno
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from hashlib import sha256
-from math import inf
+from itertools import groupby
+from math import inf, prod
 from pathlib import Path
 from threading import Condition
 from typing import Any, NamedTuple
@@ -22,14 +27,17 @@ from numpy.typing import DTypeLike
 from hemseg.errors import HemsegError
 from hemseg.tiling.grid import Grid, Window
 from hemseg.tiling.job import STRIP_WIDTH
+from hemseg.tiling.spilling import Spilled, room, spill
 
 MIB = 1 << 20
 _CACHE_FLOOR, _CACHE_CAP = 64 * MIB, 768 * MIB
+#: A scene whose strips of tiles need more than this keeps its blocks on disk.
+_MOST_IN_MEMORY = 384 * MIB
 _TILE = 512
 #: Nothing measured is this large: beyond it lie infinities and undeclared fill values such as -3.4e38.
 _HUGE = 1e30
 
-#: Takes one band's stored (y, x) values, and gives where they are gaps; None if that is plainly nowhere.
+#: Takes stored values, and gives where they are gaps; None if that is plainly nowhere.
 GapTest = Callable[[np.ndarray], np.ndarray | None]
 
 
@@ -90,6 +98,8 @@ class Source(ABC):
     #: The path or URL that it is read from, and the files on disk behind that. An array has neither.
     address: str = ""
     files: tuple[Path, ...] = ()
+    #: Whether a block costs far more to get than to copy, as from JPEG 2000 or a server.
+    costly: bool = False
     #: Whether `load` may report gaps, from a mask or alpha band.
     masked: bool = False
     #: An xarray variable's attributes, and the value that stood for nodata before xarray turned it into NaN.
@@ -147,6 +157,7 @@ class Reader:
         ]
         # Never derived from the file's name or date, so a rewritten file cannot meet its old blocks.
         self.key = uuid4().hex
+        self.on_disk = False
 
     def read(self, window: Window) -> Block:
         """A new copy of `window` as stored, and the (y, x) pixels that have a gap in any band."""
@@ -171,19 +182,40 @@ class Reader:
                 part[:] = 0 if tests_only else piece.values
             if piece.gaps is not None and not tests_only:
                 np.copyto(part, np.nan, where=piece.gaps)
-            for band, stored, number in zip(part, piece.values, places, strict=True):
-                if (gaps := self.tests[number](stored)) is not None:
-                    np.copyto(band, np.nan, where=gaps)
+            for bands, test in self._runs_of_tests(places):
+                if (gaps := test(piece.values[bands])) is not None:
+                    np.copyto(part[bands], np.nan, where=gaps)
+
+    def _runs_of_tests(self, places: Sequence[int]) -> Iterator[tuple[slice, GapTest]]:
+        """Neighbouring bands with the same test take it together."""
+        start = 0
+        for test, run in groupby(self.tests[place] for place in places):
+            yield slice(start, start := start + len(list(run))), test
 
     def pieces(self, window: Window, places: Sequence[int]) -> Iterator[tuple[tuple[slice, slice], Block]]:
         """The parts of `window`, each with its place in it. They belong to the cache: do not change them."""
         shape = self.source.block_shape
-        if shape is None or (len(places) == len(self.indices) and self._is_many_whole_blocks(window, shape)):
+        one_pass = shape and not self.on_disk and self._is_many_whole_blocks(window, shape)
+        if shape is None or (one_pass and len(places) == len(self.indices)):
             yield window.within(window), self.source.load(tuple(self.indices[place] for place in places), window)
             return
         for extent in self.source.grid.tiles(*shape, touching=window):
             shared = extent.overlap(window)
-            yield shared.within(window), _cached_block(self, extent).part(as_slice(places), *shared.within(extent))
+            yield shared.within(window), self._block(extent).part(as_slice(places), *shared.within(extent))
+
+    def _block(self, extent: Window) -> Block:
+        if self.on_disk:
+            try:
+                return Block(*(part.array() for part in _spilled_block(self, extent)))
+            except OSError as error:
+                if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.ENOENT):
+                    raise
+                self.on_disk = False  # slower, but as right
+        return _cached_block(self, extent)
+
+    def decode(self, extent: Window) -> Block:
+        values, gaps = self.source.load(self.indices, extent)
+        return Block(values, gaps if gaps is not None and gaps.any() else None)
 
     def _is_many_whole_blocks(self, window: Window, shape: tuple[int, int]) -> bool:
         """Such a read is part of one pass over the source, which the cache would only slow."""
@@ -202,6 +234,16 @@ class Reader:
         return rows * columns * len(self.indices) * self.source.dtype.itemsize
 
 
+def share_cache(readers: Collection[Reader]) -> None:
+    """Decide which of one scene's readers keep their blocks on disk."""
+    blocked = [reader for reader in readers if reader.source.block_shape]
+    crowded = sum(reader.strip_bytes for reader in blocked) > _MOST_IN_MEMORY
+    sizes = (prod(reader.source.grid.shape) * len(reader.indices) * reader.source.dtype.itemsize for reader in blocked)
+    large = sum(sizes) > _CACHE_FLOOR
+    for reader in blocked:
+        reader.on_disk = bool(reader.source.address) and (crowded or (large and reader.source.costly))
+
+
 def cache_shape(native: tuple[int, int], grid: Grid, pixel_bytes: int) -> tuple[int, int]:
     """Whole native blocks, grouped until a read is worth its overhead: strips by 64 rows, tiles to 256 a side."""
     height, width = native
@@ -213,30 +255,39 @@ def cache_shape(native: tuple[int, int], grid: Grid, pixel_bytes: int) -> tuple[
 
 
 class _Blocks(LRUCache):
-    """Holds no more than the readers now alive need, so that memory does not grow with the scene."""
+    """Holds the blocks of the readers now alive, within the budget that `budget_for` gives for them."""
 
-    def __init__(self) -> None:
-        super().__init__(_CACHE_CAP, getsizeof=lambda block: sum(part.nbytes for part in block if part is not None))
+    def __init__(self, budget_for: Callable[[Collection[Reader]], int]) -> None:
+        super().__init__(inf, getsizeof=lambda block: sum(part.nbytes for part in block if part is not None))
         self.readers: WeakValueDictionary[str, Reader] = WeakValueDictionary()
-        self.budget = _CACHE_FLOOR
+        self.budget_for, self.budget = budget_for, 0
 
     def serve(self, reader: Reader) -> None:
-        if reader.key not in self.readers:
-            self.readers[reader.key] = reader
-            self.budget = max(_CACHE_FLOOR, sum(alive.strip_bytes for alive in self.readers.values()))
+        with _turn:
+            if reader.key not in self.readers:
+                for key in [key for key in self if key[0] not in self.readers]:
+                    del self[key]
+                self.readers[reader.key] = reader
+                self.budget = self.budget_for(list(self.readers.values()))
 
-    def __setitem__(self, key: Any, block: Block) -> None:
+    def __setitem__(self, key: Any, block: Any) -> None:
         super().__setitem__(key, block)
         while self.currsize > self.budget and len(self) > 1:
             self.popitem()
 
 
-_blocks, _turn = _Blocks(), Condition()
+_turn = Condition()
+_blocks = _Blocks(lambda readers: min(max(_CACHE_FLOOR, sum(each.strip_bytes for each in readers)), _CACHE_CAP))
+_spilled = _Blocks(lambda readers: room())
 
 
 @cached(_blocks, key=lambda reader, extent: (reader.key, extent), condition=_turn)
 def _cached_block(reader: Reader, extent: Window) -> Block:
-    with _turn:
-        _blocks.serve(reader)
-    values, gaps = reader.source.load(reader.indices, extent)
-    return Block(values, gaps if gaps is not None and gaps.any() else None)
+    _blocks.serve(reader)
+    return reader.decode(extent)
+
+
+@cached(_spilled, key=lambda reader, extent: (reader.key, extent), condition=_turn)
+def _spilled_block(reader: Reader, extent: Window) -> list[Spilled]:
+    _spilled.serve(reader)
+    return [spill(part) for part in reader.decode(extent) if part is not None]

@@ -135,6 +135,9 @@ class RasterFile(Source):
         self.mixed_types = len(set(dataset.dtypes)) > 1
         self.grid = _grid(dataset)
         self.remote = any(map(is_remote, (self.address, *dataset.files)))
+        self.costly = (
+            self.remote or dataset.driver.startswith("JP2") or any(f.lower().endswith(".jp2") for f in dataset.files)
+        )
         self.virtual = dataset.driver == "VRT"
         self.pixel_bytes = dataset.count * self.dtype.itemsize
         self.block_shape = cache_shape(self._native_shape(dataset), self.grid, self.pixel_bytes)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
 from hashlib import sha256
 from itertools import groupby
@@ -10,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from hemseg.errors import HemsegError
-from hemseg.io.read.blocks import GapTest, Invalid, Reader, Source, as_slice, union
+from hemseg.io.read.blocks import GapTest, Invalid, Reader, Source, as_slice, share_cache, union
 from hemseg.io.read.fill.search import Fill, Search, find_fill
 from hemseg.tiling.grid import Grid, Window
 from hemseg.tiling.resampling import Resampler
@@ -145,6 +146,7 @@ class BandStack(Scene):
         pieces = [piece for band in members for piece in band.pieces]
         masks = list(dict.fromkeys(mask for piece in pieces for mask in piece.masks))
         readers = _readers([*pieces, *masks])
+        share_cache(readers.values())
         self.origins = tuple(readers)
         self.sources = tuple(dict.fromkeys(file for source in self.origins for file in source.files))
         grouped = _grouped(members)
@@ -163,7 +165,11 @@ class BandStack(Scene):
     def select(self, places: Sequence[int], names: Sequence[str]) -> Self:
         """Only these bands, under these names. Gaps in the others no longer count."""
         members = [replace(self.members[place], name=name) for place, name in zip(places, names, strict=True)]
-        return type(self)(self.name, self.grid, members)
+        if list(places) != list(range(len(self.members))):
+            return type(self)(self.name, self.grid, members)
+        renamed = copy(self)  # with the blocks and the fill that it has found
+        renamed.members, renamed.bands = tuple(members), tuple(names)
+        return renamed
 
     def read(self, window: Window) -> np.ndarray:
         return blank_incomplete(self.observations(window))
