@@ -87,7 +87,7 @@ def cluster():
         yield local
 
 
-@pytest.mark.parametrize("mode", ["--classes 5 --em-pixels all --max-iter 3", "--train mask.tif"])
+@pytest.mark.parametrize("mode", ["--classes 5 --em-pixels all --max-iter 3", "--train mask.tif --min-area 2"])
 def test_a_cluster_gives_the_same_files_as_threads(folder, cluster, mode):
     assert run(folder, "cluster", mode, "--scheduler", cluster.scheduler_address) == run(folder, "threads", mode)
 

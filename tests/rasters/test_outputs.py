@@ -72,7 +72,8 @@ def test_stores_follow_cf(scene, tmp_path, suffix):
 
 
 @pytest.mark.parametrize("tile", [64, 128, 333, 384, 512, 2000])
-def test_a_geotiff_is_cloud_optimized_for_any_tiles_and_the_same_for_any_workers(tmp_path, tile):
+def test_a_geotiff_is_cloud_optimized_for_any_tiles_and_the_same_for_any_workers(tmp_path, monkeypatch, tile):
+    monkeypatch.setattr(cog, "_BATCH_BYTES", 100_000)
     scene, contents = write_raster(tmp_path / "scene.tif", pixels(1, 2051, 270), nodata=7), []
     for workers in (1, 3):
         with running_on(workers):

@@ -4,9 +4,10 @@ GDAL encodes the georeferencing and the legend, in a file of one pixel, and tiff
 """
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import repeat
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 from xml.etree import ElementTree
 
 import numpy as np
@@ -16,6 +17,7 @@ from rasterio.crs import CRS
 from hemseg.io import legends
 from hemseg.io.read.rasters import open_quietly
 from hemseg.io.write.writers import stored_dtype, stored_nodata
+from hemseg.tiling.execution import map_threads
 from hemseg.tiling.grid import Grid
 from hemseg.tiling.job import Layer
 
@@ -29,6 +31,7 @@ _LEADER = _TRAILER = 4
 _PRIVATE_TAGS = 32768
 #: Offsets of 32 bits reach 4.29e9 bytes, headers included.
 _BIG = 4_000_000_000
+_BATCH_BYTES = 2 << 20
 
 
 class CogLayout:
@@ -38,17 +41,16 @@ class CogLayout:
         self.layer, self.shapes, self.side, self.template = layer, shapes, side, folder / "template.tif"
         _write_template(self.template, grid, layer)
 
-    def write(self, path: Path, source: BinaryIO, extents: Sequence[np.ndarray]) -> None:
+    def write(self, path: Path, source: Path, extents: Sequence[np.ndarray]) -> None:
         """Write the file and its sidecar. `extents` has each level's (..., 2) block starts and sizes in `source`."""
         extents = [level.reshape(-1, 2) for level in extents]
         sizes = [level[:, 1] for level in extents]
         self._write_headers(path, bigtiff=sum((level + 16).sum() for level in sizes) > _BIG)
         _record_blocks(path, sizes)
-        with path.open("ab", buffering=1 << 20) as file:
-            for start, size in np.concatenate(extents[::-1]).tolist():
-                source.seek(start)
-                block = source.read(size)
-                file.writelines([size.to_bytes(_LEADER, "little"), block, block[-_TRAILER:]])
+        blocks = np.concatenate(extents[::-1])
+        batches = np.split(blocks, np.flatnonzero(np.diff(blocks[:, 1].cumsum() // _BATCH_BYTES)) + 1)
+        with path.open("ab") as file:
+            file.writelines(map_threads(partial(_framed, source), batches))
         self._write_sidecar(path)
 
     def _write_headers(self, path: Path, bigtiff: bool) -> None:
@@ -80,6 +82,17 @@ class CogLayout:
         root.extend(ElementTree.fromstring(legends.sidecar(self.layer.legend)) if self.layer.legend else ())
         if len(root):
             path.with_name(path.name + ".aux.xml").write_bytes(ElementTree.tostring(root, "utf-8"))
+
+
+def _framed(source: Path, extents: np.ndarray) -> bytes:
+    """The blocks at these starts and sizes, each between its leader and its trailer."""
+    parts = []
+    with source.open("rb") as file:
+        for start, size in extents.tolist():
+            file.seek(start)
+            block = file.read(size)
+            parts += [size.to_bytes(_LEADER, "little"), block, block[-_TRAILER:]]
+    return b"".join(parts)
 
 
 def _copy(tag: tifffile.TiffTag) -> Any:

@@ -100,7 +100,8 @@ class GeoTiffWriter(Writer):
             self.scratch.flush()
             for pieces in map_threads(partial(self._join, level), list(unfinished)):
                 self.write(pieces)
-        self.layout.write(self.draft, self.scratch, self.extents)
+        self.scratch.close()
+        self.layout.write(self.draft, Path(self.scratch.name), self.extents)
 
     def _join(self, level: int, block: Window) -> list[_Piece]:
         """Put a block together from its parts, and encode it."""

@@ -59,13 +59,16 @@ class _Partial:
 
     def __call__(self, tile: StoredTile) -> None:
         self.check_owned()
+        mark = f"{self.part('tiles')}/{tile.window.top}_{tile.window.left}_{tile.shown:x}"
+        if self.fs.exists(mark):  # computed again for another output; a kill must not tear what is whole
+            return
         shape, array = self.chunk_shape, f"{self.part('store')}/{self.variable}"
         origin = (0, *tile.window[:2])[-len(shape) :]
         for corner in product(*map(range, repeat(0), tile.values.shape, shape)):
             values = tile.values[*map(slice, corner, np.add(corner, shape))]
             key = ".".join(map(str, np.add(origin, corner) // shape))
             self.fs.pipe_file(f"{array}/{key}", deflate(padded(values, shape)))  # all that a chunk of format 2 is
-        self.fs.pipe_file(f"{self.part('tiles')}/{tile.window.top}_{tile.window.left}_{tile.shown:x}", b"")
+        self.fs.pipe_file(mark, b"")
 
     def discard(self) -> None:
         if self.fs.exists(self.folder):
