@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from hemseg.pipeline.classification import classify
     from hemseg.pipeline.info import info
     from hemseg.pipeline.polygons import polygons
+    from hemseg.pipeline.review import review
+    from hemseg.pipeline.sampling import sample
     from hemseg.report.plotting import plot
     from hemseg.restoration import restore
     from hemseg.segmenter import Segmenter
@@ -29,6 +31,8 @@ __all__ = [
     "plot",
     "polygons",
     "restore",
+    "review",
+    "sample",
 ]
 
 # Names load on first use, so that a command pays only for the libraries it needs.
@@ -43,6 +47,8 @@ _HOMES = {
     "plot": "report.plotting",
     "polygons": "pipeline.polygons",
     "restore": "restoration",
+    "review": "pipeline.review",
+    "sample": "pipeline.sampling",
 }
 
 

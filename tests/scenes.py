@@ -4,6 +4,7 @@ import numpy as np
 from scipy import ndimage
 
 from hemseg import Segmenter
+from hemseg.features.spec import Features, Pyramid
 from hemseg.kernels.lanes import LANES
 
 
@@ -67,3 +68,9 @@ def as_planes(array, fill=0.0):
 
 def from_planes(planes, width):
     return planes[:, :, :width].transpose(1, 0, 2)
+
+
+def pyramid_features(bands):
+    """Compressed bands, and a pyramid of four levels on them as they are."""
+    pyramid = Pyramid(np.eye(bands), np.zeros(bands), np.array([0.1, 0.2]), np.ones(2), 4, bands, 1.0)
+    return Features(np.zeros(bands), np.eye(bands), np.full(bands, -2.0), np.ones(bands), pyramid=pyramid)

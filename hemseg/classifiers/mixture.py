@@ -5,10 +5,12 @@ from functools import cached_property
 
 import numpy as np
 
+from hemseg.features.spec import View
+from hemseg.kernels.arrays import Array, require_shapes
 from hemseg.kernels.compiled import f32, kernel
 from hemseg.kernels.lanes import LANES, affine, if_greater, load, log2, maximum, minimum, spread, store, two_dots
 
-LOG2E = float(np.log2(np.e))
+_LOG2E = float(np.log2(np.e))
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,11 +22,31 @@ class Mixture:
     is its largest weighted component's, which saves an exp and a log for each component and maps no worse than the sum.
     """
 
-    owners: np.ndarray
-    weights: np.ndarray
-    means: np.ndarray
-    covariances: np.ndarray
+    owners: Array
+    weights: Array
+    means: Array
+    covariances: Array
     tails: float = 0.0
+    view: View = "components"
+
+    def check(self, inputs: int, classes: int) -> None:
+        """Raise ValueError unless the fields, as a file gave them, suit so many inputs and classes."""
+        count = self.owners.size
+        require_shapes(self, owners=(count,), weights=(count,), means=(count, inputs))
+        require_shapes(self, covariances=(count, inputs, inputs))
+        owners = self.owners.tolist()
+        if self.owners.dtype != np.int64 or owners != sorted(owners) or set(owners) != set(range(classes)):
+            raise ValueError("owners must ascend through every class")
+        if self.weights.min() <= 0 or self.tails < 0:
+            raise ValueError("weights must be positive, and tails not negative")
+        np.linalg.cholesky(self.covariances)
+
+    @cached_property
+    def per_pixel(self) -> "Mixture":
+        """The same densities for a pixel's own values, with texture marginalised out."""
+        if self.view != "smoothed":
+            return self
+        return replace(self, means=self.means[:, :-2], covariances=self.covariances[:, :-2, :-2], view="axes")
 
     @property
     def n_classes(self) -> int:
@@ -46,7 +68,7 @@ class Mixture:
         rows = affine(whitening, -np.einsum("jab,jb->ja", whitening, self.means))
         depths = np.log2(np.diagonal(roots, axis1=1, axis2=2)).sum(1) - np.log2(self.weights)
         bases = np.exp2(depths / self._power) if self.tails else depths
-        slopes = bases / self.tails if self.tails else np.full_like(bases, LOG2E / 2)
+        slopes = bases / self.tails if self.tails else np.full_like(bases, _LOG2E / 2)
         costs = np.c_[bases, slopes].astype(np.float32)
         return np.concatenate(rows), costs, self._starts, not np.tril(roots, -1).any(), bool(self.tails)
 

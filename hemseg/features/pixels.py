@@ -1,171 +1,136 @@
-"""What class models see of a pixel: standardised or reduced bands, their logs, their local means and texture."""
+"""Compute the views that `Features` specifies, for one array of pixels."""
 
-from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from hemseg.kernels.compiled import f32, inlined, kernel
-from hemseg.kernels.lanes import LANES, Lanes, affine, if_greater, load, log2, maximum, minimum, padded, store, two_dots
-from hemseg.kernels.neighbourhoods import local_means, local_variances
+from hemseg.features import pyramid, spectra
+from hemseg.features.gaps import fill_gaps
+from hemseg.features.spec import PYRAMID_BASE, Features, Pyramid, View
+from hemseg.inference.hybrid import Edges
+from hemseg.kernels.interpolation import enlarge
+from hemseg.kernels.lanes import affine, padded
+from hemseg.kernels.neighbourhoods import local_means
 
-#: Bands beyond this many standard deviations are clipped, so that squares stay finite.
-_LIMIT = 1e6
-#: Local standard deviations under this many knees count as smooth.
-_SMOOTH = 0.4
-#: The largest texture input, a standard deviation of about three knees. More than that is an edge, however strong.
-ROUGHEST = 3.0
-
-
-@dataclass(frozen=True, eq=False)
-class Features:
-    """linear = projection @ (bands - centre), with shapes (feature, band) and (band,).
-
-    With `dark` and `knee` (feature,), compressed = ±log2(1 + |linear - dark| / knee): shading and speckle multiply a
-    surface's brightness above the darkest object's, and the log makes them add.
-    """
-
-    centre: np.ndarray
-    projection: np.ndarray
-    dark: np.ndarray | None = None
-    knee: np.ndarray | None = None
-
-    def __len__(self) -> int:
-        return len(self.projection)
-
-    @property
-    def n_inputs(self) -> int:
-        """How many planes `Pixels.inputs` holds."""
-        return len(self) * (2 if self.knee is None else 3)
-
-    @cached_property
-    def _packed(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        weights = affine(self.projection, np.zeros(len(self)))
-        used = (weights[::2, :-1] != 0) | (weights[1::2, :-1] != 0)
-        spans = np.stack([used.argmax(1), used.shape[1] - used[:, ::-1].argmax(1)], 1)
-        return self.centre.astype(np.float32), weights, spans
-
-    def project(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """(y, feature, x) linear features of (band, y, x) values, and (y, x) 1 or 0 for valid or not; rows padded."""
-        return _project(np.ascontiguousarray(values, np.float32), *self._packed, len(self), padded(values.shape[2]))
-
-    def compress(self, linear: np.ndarray) -> np.ndarray:
-        if self.dark is None or self.knee is None:
-            return linear
-        return _compress(linear, self.dark.astype(np.float32), (1 / self.knee).astype(np.float32))
-
-
-class Around(NamedTuple):
-    """Each band's mean and variance over 5×5 pixels, as (band, y, x)."""
-
-    means: np.ndarray
-    variances: np.ndarray
+#: The "smoothed" view takes the finest variances as this level pools them.
+TEXTURE_LEVEL = 3
 
 
 class Pixels:
-    """One array of pixels, and each (y, feature, x) view of it that a class model asks for, computed once."""
+    """(band, y, x) `values` with NaN for gaps, and each view of them that is asked for, computed once.
 
-    def __init__(self, values: np.ndarray, features: Features, around: Around | None = None) -> None:
-        """`values` is (band, y, x). A table of scattered pixels brings what lies `around` them."""
-        self.values, self.features, self._around = values, features, around
-        self.linear, self.valid = features.project(values)
+    Views are (y, plane, x) float32 with padded rows. `valid` (y, x) is 1 for pixels with data and 0 for the rest.
+    `strength` is the same, but under 1 for a pixel with more gaps than the model is used to.
+    """
+
+    def __init__(self, values: np.ndarray, features: Features) -> None:
+        self.values, self.features = np.ascontiguousarray(values, np.float32), features
+        self.width = values.shape[2]
+        self._shares = shares = spectra.observed_shares(self.values, padded(self.width))
+        self.valid = self.strength = np.floor(shares)
+        if features.gaps and not np.array_equal(self.valid, shares):
+            self.values = self.values.copy()
+            fill_gaps(self.values, shares, features.gaps)
+            self.valid = np.ceil(shares)
+            self.strength = np.minimum(shares / np.float32(features.gaps.usual_share), 1) ** np.float32(
+                features.gaps.decay
+            )
+        #: The pixels that need scores. A slow classifier may skip the others.
+        self.wanted = self.valid
+        self._views: dict[str, np.ndarray] = {}
+        self._levels: list[tuple[np.ndarray, np.ndarray]] = []
+
+    def view(self, name: View) -> np.ndarray:
+        if name not in self._views:
+            self._views[name] = getattr(self, f"_{name}")()
+        return self._views[name]
+
+    def planes(self, views: Sequence[View]) -> np.ndarray:
+        """Several views as one array."""
+        return np.concatenate([self.view(name) for name in views], 1) if len(views) > 1 else self.view(views[0])
+
+    def table(self, views: Sequence[View], where: Any = None) -> np.ndarray:
+        """The views as (pixel, plane) rows: at `where`, an index into (y, x), or else at the wanted pixels."""
+        where = self.wanted > 0 if where is None else where
+        return np.hstack([self.view(name).transpose(0, 2, 1)[where] for name in views])
+
+    def coarse_pyramid(self) -> np.ndarray:
+        """The "pyramid" view at the size of its finest level."""
+        planes = self._level(self._spec.depth)[0]
+        for level in range(self._spec.depth - 1, PYRAMID_BASE - 1, -1):
+            own = self._level(level)[0]
+            planes = np.concatenate([own, enlarge(planes, 2, len(own), own.shape[2])], 1)
+        return planes
+
+    def edges(self) -> Edges | None:
+        """What tells inference where the scene's edges are; None without a pyramid."""
+        spec = self.features.pyramid
+        return Edges(self._level(0)[1], spec.edge_axes, spec.typical_step) if spec else None
 
     @property
-    def width(self) -> int:
-        """Pixels in a row, without padding."""
-        return self.values.shape[2]
+    def _spec(self) -> Pyramid:
+        assert self.features.pyramid is not None
+        return self.features.pyramid
 
-    @cached_property
-    def own(self) -> np.ndarray:
-        """The pixels' features."""
-        return self.features.compress(self.linear)
+    def _level(self, level: int) -> tuple[np.ndarray, np.ndarray]:
+        """A level's means and log variances, and its weighted planes."""
+        spec, count = self._spec, len(self._spec.axes)
+        if not self._levels:
+            planes = pyramid.pixel_level(self.view("components"), self.valid, affine(spec.axes, spec.offsets), count)
+            self._levels.append((planes[:, 1 : count + 1], planes))
+        width = self.width
+        for above in range(1, level + 1):
+            width = width // 2 + 1
+            if above == len(self._levels):
+                sums = pyramid.halve(self._levels[-1][1], padded(width))
+                self._levels.append(pyramid.describe(sums, count, spec.floors.astype(np.float32)))
+        return self._levels[level]
 
-    def _means(self) -> np.ndarray:
-        return self.features.project(self._around.means)[0] if self._around else local_means(self.linear, self.valid)
+    def _bands(self) -> np.ndarray:
+        planes = np.zeros((len(self.valid), len(self.values), self.valid.shape[1]), np.float32)
+        planes[:, :, : self.width] = self.values.transpose(1, 0, 2)
+        return planes
 
-    @property
-    def around(self) -> np.ndarray:
-        """The features of their 5×5 means."""
-        return self.features.compress(self._means())
+    def _linear(self) -> np.ndarray:
+        features = self.features
+        return spectra.project(self.values, self.valid, features.centre, features.projection, features.clip)
 
-    @cached_property
-    def inputs(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """What a classifier reads: `own`, `around`, and the log of each band's 5×5 spread, unless reduced."""
-        features, means = self.features, self._means()
-        around = features.compress(means)
-        if features.knee is None:
-            return self.own, around, np.empty((len(self.valid), 0, self.valid.shape[1]), np.float32)
-        if self._around:  # unreduced features are single bands, so their variances only scale
-            variances = Features(0 * features.centre, features.projection**2).project(self._around.variances)[0]
-        else:
-            variances = local_variances(self.linear, self.valid, means)
-        return self.own, around, _texture(variances, (_SMOOTH * features.knee).astype(np.float32) ** -2)
+    def _compressed(self, linear: np.ndarray) -> np.ndarray:
+        dark, knee = self.features.dark, self.features.knee
+        if dark is None or knee is None:
+            return linear
+        return spectra.compress(linear, dark.astype(np.float32), (1 / knee).astype(np.float32))
 
-    def table(self, planes: np.ndarray) -> np.ndarray:
-        """The valid pixels of (y, plane, x) `planes`, as (pixel, plane)."""
-        return planes.transpose(0, 2, 1)[self.valid > 0]
+    def _spectrum(self) -> np.ndarray:
+        return self._compressed(self._linear())
 
-    @property
-    def band_table(self) -> np.ndarray:
-        """The valid pixels as (pixel, band)."""
-        return self.values.transpose(1, 2, 0)[self.valid[:, : self.width] > 0]
+    def _coverage(self) -> np.ndarray:
+        return 4 * self._shares[:, None]
 
-    @property
-    def feature_table(self) -> np.ndarray:
-        """The valid pixels' `inputs`, as (pixel, input)."""
-        return np.hstack([self.table(planes) for planes in self.inputs])
+    def _components(self) -> np.ndarray:
+        reduction = self.features.reduction
+        return self.view("spectrum") if reduction is None else spectra.transform(self.view("spectrum"), reduction)
 
+    def _axes(self) -> np.ndarray:
+        return np.ascontiguousarray(self._level(0)[0])
 
-@kernel
-def _project(
-    values: np.ndarray, centre: np.ndarray, weights: np.ndarray, spans: np.ndarray, count: int, width: int
-) -> tuple[np.ndarray, np.ndarray]:
-    bands, height, filled = values.shape
-    linear = np.empty((height, count, width), np.float32)
-    valid = np.empty((height, width), np.float32)
-    centred = np.full((1, bands, width), np.nan, np.float32)
-    for y in range(height):
-        for band in range(bands):
-            source, target, middle = values[band, y], centred[0, band], centre[band]
-            for x in range(filled):
-                target[x] = source[x] - middle
-        for x in range(0, width, LANES):
-            seen = if_greater(load(centred, (0, 0, x)), -np.inf, 1, 0)
-            store(valid, (y, x), seen)
-            for row in range(0, count, 2):
-                a, b = two_dots(weights, row, centred, 0, x, spans[row // 2, 0], spans[row // 2, 1])
-                store(linear, (y, row, x), seen * _clipped(a))
-                if row + 1 < count:
-                    store(linear, (y, row + 1, x), seen * _clipped(b))
-    return linear, valid
+    def _pyramid(self) -> np.ndarray:
+        return enlarge(self.coarse_pyramid(), 1 << PYRAMID_BASE, *self.valid.shape)
 
+    def _smoothed(self) -> np.ndarray:
+        count, first = len(self._spec.axes), self._level(1)[0]
+        texture = self._level(TEXTURE_LEVEL)[0][:, count : count + 2] * self._spec.texture_gain[:, None]
+        texture = enlarge(texture.astype(np.float32), 1 << (TEXTURE_LEVEL - 1), len(first), first.shape[2])
+        smoothed = enlarge(np.concatenate([first[:, :count], texture], 1), 2, *self.valid.shape)
+        return pyramid.keep_edges(smoothed, self._level(0)[1], count, self._spec.edge_steps * self._spec.typical_step)
 
-@inlined
-def _clipped(value: Lanes) -> Lanes:
-    """Also turns NaN into a number."""
-    return maximum(minimum(value, _LIMIT), -_LIMIT)
-
-
-@kernel
-def _compress(linear: np.ndarray, dark: np.ndarray, gain: np.ndarray) -> np.ndarray:
-    height, count, width = linear.shape
-    compressed = np.empty_like(linear)
-    for y in range(height):
-        for feature in range(count):
-            for x in range(0, width, LANES):
-                above = (load(linear, (y, feature, x)) - dark[feature]) * gain[feature]
-                size = log2(f32(1) + maximum(above, 0 - above))
-                store(compressed, (y, feature, x), if_greater(above, 0, size, 0 - size))
-    return compressed
-
-
-@kernel
-def _texture(variances: np.ndarray, gain: np.ndarray) -> np.ndarray:
-    height, count, width = variances.shape
-    for y in range(height):
-        for feature in range(count):
-            for x in range(0, width, LANES):
-                spread = 0.5 * log2(1 + gain[feature] * load(variances, (y, feature, x)))
-                store(variances, (y, feature, x), minimum(spread, ROUGHEST))
-    return variances
+    def _window(self) -> np.ndarray:
+        window, knee, linear = self.features.window, self.features.knee, self._linear()
+        assert window is not None
+        means = local_means(linear, self.valid, window.radius)
+        if knee is None:
+            return means
+        variances = np.maximum(local_means(linear * linear, self.valid, window.radius) - means * means, 0)
+        spreads = np.log2(1 + variances * (window.smooth * knee[:, None]).astype(np.float32) ** -2) / 2
+        return np.concatenate([self._compressed(means), np.minimum(spreads, window.roughest)], 1)

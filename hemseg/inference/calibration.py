@@ -1,36 +1,48 @@
 """Probabilities that mean what they say.
 
-The marginals are far too sure on real scenes, because neighbouring pixels are not independent evidence. Calibrated
+Marginals are too sure on real scenes, because neighbouring pixels are not independent evidence. Calibrated
 probabilities are a softmax over the logs of four cues, whose weights come from held-out training regions.
 """
 
-from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
 from hemseg.inference.decisions import add_logs, keep_modes, softmax
+from hemseg.kernels.arrays import Array, require_shapes
 from hemseg.kernels.neighbourhoods import local_means
 
-#: Added to each cue before its log is taken, so that no one cue can rule a class out.
-CUE_FLOORS = (1e-3, 1e-2, 1e-2, 1e-3)
+CUES = ("marginals", "mean marginals", "evidence", "mean evidence")
 
 
-def cues(marginals: np.ndarray, evidence: np.ndarray, valid: np.ndarray) -> Iterator[np.ndarray]:
-    """Four (y, class, x) views of a pixel's class: with and without context, at the pixel and around it."""
-    yield marginals
-    yield local_means(marginals, valid)
-    yield evidence
-    yield local_means(evidence, valid)
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    """A weight for each of the `CUES`, and a log2 offset for each class. Means are over squares of this `radius`.
 
-
-def calibrate(marginals: np.ndarray, evidence: np.ndarray, valid: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Calibrated (y, class, x) probabilities, whose modes are the marginals' own.
-
-    `weights` holds one number for each cue, then a log2 offset for each class.
+    `floors` are added to the cues before their logs are taken, so that no one cue can rule a class out.
     """
-    scores = np.zeros_like(marginals)
-    for cue, floor, weight in zip(cues(marginals, evidence, valid), CUE_FLOORS, weights, strict=False):
-        add_logs(scores, cue, floor, float(weight))
-    softmax(scores, weights[len(CUE_FLOORS) :].astype(np.float32), valid)
-    keep_modes(scores, marginals)
-    return scores
+
+    weights: Array
+    offsets: Array
+    floors: Array
+    radius: int = 2
+
+    def check(self, classes: int) -> None:
+        require_shapes(self, weights=(len(CUES),), offsets=(classes,), floors=(len(CUES),))
+        if not 0 <= self.radius <= 16:
+            raise ValueError("the calibration's radius must lie in 0 to 16")
+
+    def cue(self, index: int, marginals: np.ndarray, evidence: np.ndarray, valid: np.ndarray) -> np.ndarray:
+        """One of the `CUES`, as (y, class, x)."""
+        planes = evidence if "evidence" in CUES[index] else marginals
+        return local_means(planes, valid, self.radius) if "mean" in CUES[index] else planes
+
+    def apply(self, marginals: np.ndarray, evidence: np.ndarray, valid: np.ndarray, strength: np.ndarray) -> np.ndarray:
+        """Calibrated (y, class, x) probabilities, whose modes are the marginals' own. `strength` scales their logs."""
+        scores = np.zeros_like(marginals)
+        for index in np.flatnonzero(self.weights).tolist():
+            cue = self.cue(index, marginals, evidence, valid)
+            add_logs(scores, cue, float(self.floors[index]), float(self.weights[index]))
+        softmax(scores, self.offsets.astype(np.float32), strength)
+        keep_modes(scores, marginals)
+        return scores

@@ -8,8 +8,9 @@ from hemseg.kernels.lanes import LANES, exp2, if_greater, load, log2, maximum, n
 
 @kernel
 def softmax(scores: np.ndarray, offsets: np.ndarray, valid: np.ndarray) -> np.ndarray:
-    """Turn log2 `scores` plus class `offsets` into probabilities, in place: uniform where `valid` (y, x) is 0.
+    """Turn log2 `scores` plus class `offsets` into probabilities, in place.
 
+    `valid` (y, x) multiplies the logs, so where it is 0 the result is uniform.
     Returns the (y, x) log2 of the sums that normalised them.
     """
     height, classes, width = scores.shape

@@ -1,19 +1,19 @@
 """The hybrid model's prior, and its posterior marginals: up the trees, across the coarse grid, and down again."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from hemseg.errors import HemsegError
 from hemseg.inference.coarse import MAX_COUPLING, gibbs, propagate
-from hemseg.inference.pixels import sweep_pixels
+from hemseg.inference.diffusion import diffuse
+from hemseg.inference.mean_field import sweep_pixels
 from hemseg.inference.tree import sweep_down, sweep_up
 
 MAX_LEVELS = 16
 # A product of four messages must stay well inside float32's range.
 MAX_BETA = 10.0
-_PIXEL_WEIGHT = 1.25
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,8 @@ class Prior:
 
     `betas` run from the pixels' links upward, and the last serves all higher ones. `coupling` is the paper's 2^N·α.
     With `draws`, the coarse grid is Gibbs-sampled; without, beliefs are propagated over it `coarse_sweeps` times.
+    The pixels' marginals then get `pixel_sweeps` of mean field, in which a neighbour's vote weighs `pixel_weight`, and
+    `diffusion_sweeps`, in which neighbours have up to `diffusion_share` and an edge is `edge_step` typical steps.
     """
 
     levels: int = 2
@@ -31,6 +33,10 @@ class Prior:
     coarse_sweeps: int = 6
     pixel_sweeps: int = 4
     seed: int = 0
+    pixel_weight: float = 1.25
+    diffusion_sweeps: int = 0
+    diffusion_share: float = 0.9
+    edge_step: float = 0.7
 
     def __post_init__(self) -> None:
         if not 0 <= self.levels <= MAX_LEVELS:
@@ -39,6 +45,26 @@ class Prior:
             raise HemsegError(f"beta is {', '.join(map(str, self.betas))}, but must lie in 0 to {MAX_BETA:g}")
         if not self.coupling >= 0:
             raise HemsegError(f"alpha is {self.alpha}, but must not be negative")
+        sweeps = self.coarse_sweeps, self.pixel_sweeps, self.diffusion_sweeps
+        in_range = 0 <= self.pixel_weight <= 5 and 0 <= self.diffusion_share <= 1 and self.edge_step > 0
+        if not (in_range and all(0 <= count <= 100 for count in sweeps) and 0 <= self.seed < 2**32 and self.draws >= 0):
+            raise HemsegError("the prior's sweeps, weights or seed are out of range")
+
+    def scaled(self, smoothing: float) -> "Prior":
+        """With links `smoothing` times as strong. Above 1, sweeps grow with its square and trees with its log."""
+        if smoothing == 0:
+            return Prior(levels=0, coupling=0.0, coarse_sweeps=0, pixel_sweeps=0)
+        more, less = max(smoothing, 1), min(smoothing, 1)
+        return replace(
+            self,
+            levels=min(self.levels + int(np.log2(more)), MAX_LEVELS),
+            betas=tuple(min(beta * smoothing, MAX_BETA) for beta in self.betas),
+            coupling=self.coupling * smoothing,
+            pixel_sweeps=min(round(self.pixel_sweeps * more**2), 30),
+            pixel_weight=self.pixel_weight * min(smoothing, 3),
+            diffusion_sweeps=min(round(self.diffusion_sweeps * more**2), 30),
+            diffusion_share=1 - (1 - self.diffusion_share * less) / more**2,
+        )
 
     @property
     def alpha(self) -> float:
@@ -57,7 +83,8 @@ class Prior:
     @property
     def halo(self) -> int:
         """How far the prior carries evidence, in pixels."""
-        return max(32 if self.draws or self.coarse_sweeps > 3 else 16, 4 * self.step)
+        sweeps = 2 * self.pixel_sweeps + self.diffusion_sweeps
+        return max(32 if self.draws or self.coarse_sweeps > 3 or sweeps > 12 else 16, 4 * self.step)
 
     def leak(self, level: int) -> np.float32:
         """exp(-β) of the links above `level`, where 0 is the pixels."""
@@ -99,18 +126,36 @@ def _coarse_grid(prior: Prior, width: int) -> tuple[int, float]:
     return -(-width // prior.step), min(prior.coupling, MAX_COUPLING)
 
 
+class Edges(NamedTuple):
+    """Where a scene's edges are: `diffuse`'s guide, how many axes it has, and the typical squared step along them."""
+
+    guide: np.ndarray
+    axes: int
+    typical_step: float
+
+
 def pixel_marginals(
-    evidence: np.ndarray, valid: np.ndarray, prior: Prior, width: int, top: int = 0, left: int = 0
+    evidence: np.ndarray,
+    valid: np.ndarray,
+    prior: Prior,
+    width: int,
+    top: int = 0,
+    left: int = 0,
+    edges: Edges | None = None,
 ) -> np.ndarray:
-    """P(pixel's class | all data), (y, class, x): `infer`, then `mend`."""
-    return mend(infer(evidence, prior, width, top, left), valid, prior)
+    """P(pixel's class | all data), (y, class, x): `infer`, then the prior's sweeps over the pixels."""
+    marginals = mean_field(infer(evidence, prior, width, top, left), valid, prior)
+    if edges and prior.diffusion_sweeps:
+        step, share = prior.edge_step * edges.typical_step, float(prior.diffusion_share)
+        diffuse(marginals, evidence, edges.guide, edges.axes, step, share, prior.diffusion_sweeps)
+    return marginals
 
 
-def mend(posterior: Posterior, valid: np.ndarray, prior: Prior) -> np.ndarray:
-    """The pixels' marginals after the prior's pixel sweeps, which change them in place."""
+def mean_field(posterior: Posterior, valid: np.ndarray, prior: Prior) -> np.ndarray:
+    """The pixels' marginals after the prior's mean-field sweeps, which change them in place."""
     marginals, evidence = posterior.marginals[0], posterior.beliefs[0]
     if prior.pixel_sweeps:
-        sweep_pixels(marginals, evidence, valid, _PIXEL_WEIGHT, prior.pixel_sweeps)
+        sweep_pixels(marginals, evidence, valid, float(prior.pixel_weight), prior.pixel_sweeps)
     return marginals
 
 

@@ -39,6 +39,8 @@ def load_workflow(path: Path, settings: Mapping[str, Setting], outputs: Collecti
 def _type(setting: Setting) -> Any:
     if Path in setting.types:
         return Annotated[Path | list[Path] if setting.repeated else Path, AfterValidator(partial(_placed, setting))]
+    if setting.types[:1] == (str,):  # any other type that it takes is for Python
+        return str
     if setting.types == (int,) and not setting.words:
         return Annotated[int, Field(ge=setting.least, le=setting.most, strict=True)]
     if setting.words and not setting.metavar:

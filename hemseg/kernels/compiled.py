@@ -1,7 +1,7 @@
 """How every kernel is compiled, and the exp, log and random numbers that kernels share.
 
-numba's cache watches only a kernel's own file, so a kernel calls kernels of its own file and the functions here and
-in `lanes`, no others. After editing either file, delete the `__pycache__` folders.
+numba's cache watches only a kernel's own file, so a kernel calls kernels of its own file and the inlined
+functions of this folder, no others. After editing those, delete the `__pycache__` folders.
 """
 
 import logging

@@ -122,6 +122,18 @@ def doubled(builder: Any, a: Any) -> Any:
     return _shuffle(builder, a, a, np.arange(LANES) // 2)
 
 
+@_operation
+def stretched_2(builder: Any, a: Any) -> Any:
+    """For each pixel, the left one of the two nodes, twice as wide, that it lies between."""
+    return _shuffle(builder, a, a, (np.arange(LANES) + 1) // 2)
+
+
+@_operation
+def stretched_4(builder: Any, a: Any) -> Any:
+    """The same for nodes four times as wide."""
+    return _shuffle(builder, a, a, (np.arange(LANES) + 2) // 4)
+
+
 def _each(number: int) -> Any:
     return ir.Constant(_INTEGERS, [number] * LANES)
 

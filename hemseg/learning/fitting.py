@@ -1,21 +1,22 @@
-"""The ways to fit a model, and what they all end with."""
+"""The ways to fit a model, and how each becomes a whole `Model`."""
 
 import logging
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from hemseg.classifiers.precomputed import require_probabilities
+from hemseg.learning.em.clustering import fit_clusters
 from hemseg.learning.em.refining import adapt, refine
-from hemseg.learning.em.unsupervised import fit_unsupervised
-from hemseg.learning.settings import Settings
-from hemseg.learning.supervised.precomputed import context_only
-from hemseg.learning.supervised.search import fit_supervised
+from hemseg.learning.options import FitOptions
+from hemseg.learning.supervised.fit import fit_classes
+from hemseg.learning.supervised.precomputed import classes_of_bands
 from hemseg.learning.supervised.training import gather
-from hemseg.model.checks import glance, reference_of
-from hemseg.model.model import Model
+from hemseg.model.checks import pixel_sample, reference_of
+from hemseg.model.model import Classes, Model
 from hemseg.samples.base import Samples
 from hemseg.tiling.scene import Scene
 
@@ -26,57 +27,54 @@ _one_blas_thread = threadpool_limits.wrap(1)
 
 
 @_one_blas_thread
-def fit_to_samples(scenes: Sequence[Scene], samples: Sequence[Samples], settings: Settings, em: bool) -> Model:
-    training = gather(scenes, samples, settings.seed)
+def fit_model(scenes: Sequence[Scene], samples: Sequence[Samples] | None, options: FitOptions) -> Model:
+    """Fit to a set of samples for each scene, or with none find clusters."""
+    seen = _sample(scenes)
+    if options.takes_probabilities:
+        require_probabilities(seen, scenes[0].name)
+    if samples is None:
+        classes = (
+            classes_of_bands(scenes[0].bands, options) if options.takes_probabilities else fit_clusters(scenes, options)
+        )
+        return _whole(classes, scenes[0], seen, seen, options)
+    training = gather(scenes, samples, int(options.random_state))
     known = training.rows.values[:: 1 + len(training.folds) // 20_000]
-    model = _introduced(fit_supervised(training, settings), scenes, known)
-    if em:
-        model = _introduced(refine(model, scenes, samples, settings), scenes, known)
-    return _finished(model, settings)
+    model = _whole(fit_classes(training, options), scenes[0], seen, known, options)
+    return _whole(refine(model, scenes, samples, options), scenes[0], seen, known, options) if options.refine else model
 
 
 @_one_blas_thread
-def fit_without_samples(scenes: Sequence[Scene], n_classes: int | None, settings: Settings) -> Model:
-    if settings.classifier == "precomputed":
-        return _finished(context_only(scenes[0].bands, settings), settings)
-    model = fit_unsupervised(scenes, n_classes, settings)
-    counts = np.array(model.record["shares"]) * model.history[-1]["pixels"]
-    if empty := [str(code) for code in np.flatnonzero(counts < 0.5) + 1]:
-        log.warning("No pixel belongs to cluster %s; the scene holds fewer classes", ", ".join(empty))
-    return _finished(_introduced(model, scenes), settings)
-
-
-@_one_blas_thread
-def adapt_to(model: Model, scene: Scene, settings: Settings) -> Model:
-    adapted = _introduced(adapt(model, scene, settings), [scene])
+def adapt_model(model: Model, scene: Scene, options: FitOptions) -> Model:
+    """The model, with its classes moved by EM to fit another scene."""
+    seen = _sample([scene])
+    adapted = _whole(adapt(model, scene, seen, options), scene, seen, seen, options)
     reference = replace(adapted.reference, outlier_distance=model.reference.outlier_distance)
-    return _finished(replace(adapted, bands=model.bands, reference=reference), settings)
+    return replace(adapted, bands=model.bands, reference=reference)
 
 
-def _introduced(model: Model, scenes: Sequence[Scene], known: np.ndarray | None = None) -> Model:
-    """The model with what it must remember of its scenes. `known` are the pixels of its classes, if not all."""
-    tables = [table for table in map(glance, scenes) if len(table)]
-    seen, (first, *ranges) = np.concatenate(tables), (np.percentile(table, [1, 99], axis=0) for table in tables)
-    for scene, (low, high) in zip(scenes[1:], ranges, strict=False):
-        if ((low > first[1]) | (high < first[0])).all():
-            log.warning("%s and %s share no values in any band; check their units", scenes[0].name, scene.name)
-    reference = reference_of(model.leaves, seen, seen if known is None else known)
-    return replace(model, bands=scenes[0].bands, reading=scenes[0].reading, reference=reference)
+def _sample(scenes: Sequence[Scene]) -> np.ndarray:
+    """(pixel, band) from all over the scenes."""
+    tables = [pixel_sample(scene) for scene in scenes]
+    whole = [(scene, table[np.isfinite(table).all(1)]) for scene, table in zip(scenes, tables, strict=True)]
+    ranges = [(scene, np.percentile(table, [1, 99], axis=0)) for scene, table in whole if len(table) and tables[1:]]
+    for scene, (low, high) in ranges[1:]:
+        if ((low > ranges[0][1][1]) | (high < ranges[0][1][0])).all():
+            log.warning("%s and %s share no values in any band; check their units", ranges[0][0].name, scene.name)
+    return np.concatenate(tables)
 
 
-def _finished(model: Model, settings: Settings) -> Model:
-    if not model.converged:
+def _whole(classes: Classes, scene: Scene, seen: np.ndarray, known: np.ndarray, options: FitOptions) -> Model:
+    """`seen` samples the scenes, and `known` the pixels that the classes were fitted to."""
+    if not classes.converged:
         log.warning(
             "EM stopped at its limit, with parameters still moving by %.3f; raise --max-iter, or ask for fewer classes",
-            model.history[-1]["change"],
+            classes.history[-1]["change"],
         )
-    if settings.diagonal and model.covariances is not None:
-        model = replace(model, covariances=model.covariances * np.eye(len(model.bands)))
-    facts: dict[str, Any] = {
-        "levels": model.prior.levels,
-        "alpha": model.prior.alpha,
-        "beta": np.round(model.prior.betas, 2).tolist(),
-    }
-    if not isinstance(settings.classifier, str | None):
-        facts["classifier"] = type(settings.classifier).__name__
-    return replace(model, record=model.record | {"chosen": model.record.get("chosen", {}) | facts})
+    parts: dict[str, Any] = {each.name: getattr(classes, each.name) for each in fields(Classes)}
+    if options.diagonal and classes.covariances is not None:
+        parts["covariances"] = classes.covariances * np.equal(*np.tril_indices(len(scene.bands)))
+    prior = classes.prior
+    chosen = {"levels": prior.levels, "alpha": prior.alpha, "beta": np.round(prior.betas, 2).tolist()}
+    parts["record"] = classes.record | {"chosen": classes.record.get("chosen", {}) | chosen}
+    reference = reference_of(classes.ensemble, seen if len(seen) else known, known)
+    return Model(**parts, bands=scene.bands, reading=scene.reading, reference=reference)

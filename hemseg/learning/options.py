@@ -27,8 +27,11 @@ class FitOptions:
     covariance: Literal["full", "diagonal"] | None = setting(
         None, "The form of the class covariances.  [default: full; diagonal for `paper`]"
     )
-    classifier: Literal["forest", "precomputed"] | ScikitLearnClassifier | None = setting(
-        None, "Take the evidence from a forest, or from the scene's bands as another tool's class probabilities."
+    classifier: str | ScikitLearnClassifier | None = setting(
+        None,
+        "Take the evidence from a forest, or from the scene's bands as another tool's class probabilities.  "
+        "[default: network]",
+        "network|forest|precomputed",
     )
     refine: bool = setting(False, "After training, let EM learn from the unlabelled pixels too.")
     em_pixels: int | Literal["all"] = setting(EM_PIXELS, "Pixels that EM reads.", "N|all", least=1000)
@@ -36,3 +39,18 @@ class FitOptions:
     tol: float = setting(0.01, "EM stops when no parameter moves by this many deviations.", least=0, python_only=True)
     tile: int | None = setting(None, "Side of a tile, in pixels.  [default: what fits in memory]", "PX", least=1)
     random_state: int = setting(0, "Seed of all random choices.", "N", alias="seed", least=0, most=2**32 - 1)
+    smoothing: float = setting(1.0, "How much context counts: 0 classifies each pixel alone.", "X", least=0, most=8)
+    priors: Literal["samples", "equal"] = setting("samples", "Whether a class's share of the samples counts.")
+
+    @property
+    def paper(self) -> bool:
+        return self.preset == "paper"
+
+    @property
+    def diagonal(self) -> bool:
+        return self.covariance == "diagonal" or (self.paper and self.covariance is None)
+
+    @property
+    def takes_probabilities(self) -> bool:
+        """Whether the scene's bands are class probabilities, and no measurements."""
+        return self.classifier == "precomputed"

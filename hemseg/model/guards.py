@@ -8,20 +8,21 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
-from hemseg.model.checks import check_scene, check_windows, glance_windows
+from hemseg.model.checks import check_arrays, check_scene, check_windows_of
 from hemseg.model.model import Model
 from hemseg.tiling.scene import Scene
 
 
 def guarded(result: xr.Dataset, model: Model, scene: Scene) -> xr.Dataset:
     """`result`, with every chunk waiting on one check of a few windows."""
-    if scene.chunked is None:
+    if scene.chunked_observations is None:
         verdict = dask.delayed(call)(partial(check_scene, model, scene))
     else:
-        pieces = [scene.chunked[:, *window.slices] for window in glance_windows(scene.grid)]
-        verdict = dask.delayed(call)(partial(check_windows, model, scene.name), dask.delayed(pieces))
+        pieces = [scene.chunked_observations[:, *window.slices] for window in check_windows_of(scene.grid)]
+        verdict = dask.delayed(call)(partial(check_arrays, model, scene.name), dask.delayed(pieces))
     waiting = {
-        name: da.map_blocks(_after, layer.data, verdict, meta=layer.data._meta) for name, layer in result.items()
+        name: da.map_blocks(_after, layer.data, verdict, meta=np.empty((0,) * layer.ndim, layer.dtype))
+        for name, layer in result.items()
     }
     return result.copy(data=waiting)
 

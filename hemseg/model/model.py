@@ -2,26 +2,27 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields, is_dataclass, replace
+from dataclasses import dataclass, fields, is_dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from hemseg.classifiers.trees import Estimator
 from hemseg.errors import HemsegError
 from hemseg.features.pixels import Pixels
-from hemseg.inference.calibration import calibrate
+from hemseg.inference.calibration import Calibration
 from hemseg.inference.decisions import class_planes, entropy, modes
 from hemseg.inference.hybrid import Prior, pixel_marginals
+from hemseg.kernels.arrays import Array, require_shapes
 from hemseg.legend import Legend
-from hemseg.model.leaves import Leaves
+from hemseg.model.ensemble import Ensemble
 from hemseg.tiling.grid import Window
 from hemseg.tiling.job import Job, Layer, Tile, tile_size
 from hemseg.tiling.scene import Reading, Scene
 
-LAYERS = ("label", "probability", "entropy", "outlier")
+LAYERS = ("label", "probability", "entropy", "outlier", "observations")
 _OUTLIER_LEGEND = Legend((0, 1), ("fits a class", "fits no class"), ("#dddddd", "#cc3311"))
+_PRECISION = 1e-3
 _MAX_TILE_BYTES = 8 << 30
 
 
@@ -31,39 +32,74 @@ class Reference:
     squared distance to the nearest component. A pixel beyond `outlier_distance` fits no class.
     """
 
-    medians: np.ndarray = field(default_factory=lambda: np.empty(0))
-    spreads: np.ndarray = field(default_factory=lambda: np.empty(0))
-    ranges: np.ndarray = field(default_factory=lambda: np.empty((2, 0)))
-    typical_distance: float = 1.0
-    outlier_distance: float = 1.0
+    medians: Array
+    spreads: Array
+    ranges: Array
+    typical_distance: float
+    outlier_distance: float
 
 
 @dataclass(frozen=True, eq=False)
-class Model:
-    """Everything that a fit gives.
+class Classes:
+    """What a fit learns. `means` (class, band) and `covariances` describe the classes in physical units.
 
-    `means` (class, band) and `covariances` (class, band, band) describe the classes in physical units.
-    `record` says what was chosen and why, and `history` has a row for each EM iteration.
+    A covariance is held as its lower triangle, row by row. `record` says what was chosen and why, and `history` has
+    a row for each EM iteration.
     """
 
-    bands: tuple[str, ...]
     legend: Legend
-    leaves: Leaves
-    prior: Prior
-    means: np.ndarray
-    covariances: np.ndarray | None
     supervised: bool
-    calibration: np.ndarray | None = None
-    reference: Reference = field(default_factory=Reference)
-    reading: Reading = field(default_factory=Reading)
-    converged: bool = True
-    history: list[dict[str, float]] = field(default_factory=list)
-    record: dict[str, Any] = field(default_factory=dict)
+    ensemble: Ensemble
+    prior: Prior
+    calibration: Calibration | None
+    means: Array
+    covariances: Array | None
+    converged: bool
+    history: list[dict[str, float]]
+    record: dict[str, Any]
 
-    def without_context(self) -> "Model":
-        """Each pixel by its own values alone."""
-        alone = Prior(levels=0, coupling=0.0, coarse_sweeps=0, pixel_sweeps=0)
-        return replace(self, leaves=self.leaves.per_pixel(), prior=alone, calibration=None)
+
+def lower_triangles(covariances: np.ndarray) -> np.ndarray:
+    """(class, band, band) as `Classes` holds them. Many bands would make a model file large, so they get float32."""
+    triangles = covariances[:, *np.tril_indices(covariances.shape[1])]
+    return triangles.astype(np.float32 if covariances.shape[1] > 20 else np.float64)
+
+
+@dataclass(frozen=True, eq=False)
+class Model(Classes):
+    """The classes, with the bands that they are of, how those were read, and what their scene was like."""
+
+    bands: tuple[str, ...]
+    reading: Reading
+    reference: Reference
+
+    def check(self) -> None:
+        """Raise ValueError unless the parts, as a file gave them, fit each other."""
+        classes, bands = len(self.legend), len(self.bands)
+        self.ensemble.check(bands, classes)
+        require_shapes(self, means=(classes, bands), covariances=(classes, bands * (bands + 1) // 2))
+        require_shapes(self.reference, medians=(bands,), spreads=(bands,), ranges=(2, bands))
+        if self.calibration:
+            self.calibration.check(classes)
+        if self.reference.typical_distance <= 0 or self.prior.draws > 10_000:
+            raise ValueError("the typical distance or the number of draws is out of range")
+
+    @property
+    def covariance_matrices(self) -> np.ndarray | None:
+        if self.covariances is None:
+            return None
+        matrices, (rows, columns) = np.empty((*self.means.shape, len(self.bands))), np.tril_indices(len(self.bands))
+        matrices[:, rows, columns] = matrices[:, columns, rows] = self.covariances
+        return matrices
+
+    def smoothed(self, smoothing: float) -> "Model":
+        """With this much of its context: 0 classifies each pixel by its own values alone."""
+        if smoothing == 1:
+            return self
+        calibration = self.calibration if smoothing else None
+        return replace(
+            self, ensemble=self.ensemble.scaled(smoothing), prior=self.prior.scaled(smoothing), calibration=calibration
+        )
 
     def job(self, scene: Scene, layers: Sequence[str], tile: int | None = None) -> Job:
         """The work of giving these `LAYERS` for a scene whose bands are the model's."""
@@ -71,53 +107,44 @@ class Model:
             raise HemsegError(f"there is no layer {min(unknown)!r}; choose from {', '.join(LAYERS)}")
         if "outlier" in layers and self.covariances is None:
             raise HemsegError("outliers need class statistics; give samples along with the probabilities")
+        dates = _dates(scene)
         known = {
             "label": Layer("label", "class", self.legend),
-            "probability": Layer("probability", "class probability", None, self.legend.names, "class", 1e-4),
-            "entropy": Layer("entropy", "entropy of the class probabilities, in nats", precision=1e-4),
+            "probability": Layer("probability", "class probability", None, self.legend.names, "class", _PRECISION),
+            "entropy": Layer("entropy", "entropy of the class probabilities, in nats", precision=_PRECISION),
             "outlier": Layer("outlier", "pixels that fit no class", _OUTLIER_LEGEND),
+            "observations": Layer("observations", f"{'dates' if dates else 'bands'} observed", precision=1),
         }
-        floats = 2 * len(self.bands) + 2 * self.leaves.features.n_inputs + 6 * len(self.legend)
+        features = self.ensemble.features
+        halo, period = max(self.prior.halo, features.halo), max(self.prior.period, features.period)
+        floats = 2 * len(self.bands) + 4 * len(features) + 3 * len(self.legend)
         side = max(tile or tile_size(floats), self.prior.step)
-        self._check_memory(scene, side, floats)
-        kernel = partial(self._classify, tuple(layers))
-        return Job(
-            scene,
-            tuple(known[name] for name in layers),
-            kernel,
-            self._digest(),
-            side,
-            self.prior.halo,
-            self.prior.period,
-        )
-
-    def _check_memory(self, scene: Scene, side: int, floats: int) -> None:
-        height, width = (min(length, side + 2 * self.prior.halo) for length in scene.grid.shape)
-        if (needed := 4 * floats * height * width) > _MAX_TILE_BYTES:
-            raise HemsegError(
-                f"one tile of {height}×{width} pixels would need {needed / 2**30:.0f} GiB, past the limit of "
-                f"{_MAX_TILE_BYTES >> 30}; use a smaller tile or fewer levels"
-            )
+        _check_memory([min(length, side + 2 * halo) for length in scene.grid.shape], floats)
+        kernel = partial(self._classify, tuple(layers), dates or [[band] for band in range(len(self.bands))])
+        outputs = tuple(known[name] for name in layers)
+        return Job(scene, outputs, kernel, self._digest(), side, halo, period, takes_gaps=True)
 
     def _digest(self) -> str:
-        digest = hashlib.sha256()
-        for part in _parts((self.legend, self.leaves, self.prior, self.calibration, self.reference.outlier_distance)):
-            digest.update(part)
-        return digest.hexdigest()
+        parts = _parts((self.legend, self.ensemble, self.prior, self.calibration, self.reference.outlier_distance))
+        return hashlib.sha256(b"".join(parts)).hexdigest()
 
-    def _classify(self, layers: tuple[str, ...], values: np.ndarray, window: Window) -> Tile:
-        pixels, width, tile = Pixels(values, self.leaves.features), values.shape[2], {}
-        evidence, valid = self.leaves.evidence(pixels).beliefs, pixels.valid
+    def _classify(self, layers: tuple[str, ...], dates: list[list[int]], values: np.ndarray, window: Window) -> Tile:
+        pixels, width, tile = Pixels(values, self.ensemble.features), values.shape[2], {}
+        evidence, valid, strength = self.ensemble.evidence(pixels).beliefs, pixels.valid, pixels.strength
         if "outlier" in layers:
-            far = self.leaves.distances(pixels) > self.reference.outlier_distance
+            far = self.ensemble.distances(pixels) > self.reference.outlier_distance
             tile["outlier"] = np.where(valid > 0, far, np.uint8(_OUTLIER_LEGEND.nodata))
+        if "observations" in layers:
+            counts = sum(np.isfinite(values[bands]).any(0).astype(np.float32) for bands in dates)
+            tile["observations"] = np.where(valid[:, :width] > 0, counts, np.float32("nan"))
+        edges = pixels.edges() if self.prior.diffusion_sweeps else None
         del pixels  # inference reuses its memory, which is still in cache
-        marginals = pixel_marginals(evidence, valid, self.prior, width, window.top, window.left)
+        marginals = pixel_marginals(evidence, valid, self.prior, width, window.top, window.left, edges)
         if "label" in layers:
             codes = np.array(self.legend.codes, np.float32)
             tile["label"] = modes(marginals, valid, codes, float(self.legend.nodata)).astype(self.legend.dtype)
-        if self.calibration is not None and {"probability", "entropy"} & set(layers):
-            marginals = calibrate(marginals, evidence, valid, self.calibration)
+        if self.calibration and {"probability", "entropy"} & set(layers):
+            marginals = self.calibration.apply(marginals, evidence, valid, strength)
         del evidence
         if "probability" in layers:
             tile["probability"] = class_planes(marginals, valid)
@@ -126,12 +153,29 @@ class Model:
         return {name: tile[name][..., :width] for name in layers}
 
 
+def _dates(scene: Scene) -> list[list[int]]:
+    """The bands of each date, if there are several dates."""
+    dates: dict[str, list[int]] = {}
+    for band, record in enumerate(scene.records):
+        if record.date:
+            dates.setdefault(record.date, []).append(band)
+    return list(dates.values()) if len(dates) > 1 else []
+
+
+def _check_memory(shape: list[int], floats: int) -> None:
+    if (needed := 4 * floats * shape[0] * shape[1]) > _MAX_TILE_BYTES:
+        raise HemsegError(
+            f"one tile of {shape[0]}×{shape[1]} pixels would need {needed / 2**30:.0f} GiB, past the limit of "
+            f"{_MAX_TILE_BYTES >> 30}; use a smaller tile or fewer levels"
+        )
+
+
 def _parts(value: Any) -> list[bytes]:
     """Bytes that stand for `value`, the same in every process."""
-    if isinstance(value, Estimator):
+    if hasattr(value, "predict_proba"):
         from joblib import hash as hash_of
 
-        return [hash_of(value.fitted).encode()]
+        return [hash_of(value).encode()]
     if is_dataclass(value):
         return _parts(tuple(getattr(value, each.name) for each in fields(value)))
     if isinstance(value, tuple):

@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 from sklearn.dummy import DummyClassifier
-from sklearn.ensemble import RandomForestClassifier
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 
 from hemseg import HemsegError, Segmenter
-from hemseg.model.files import _pack
+from hemseg.kernels.arrays import pack_bytes
 from tests.scenes import layers, patches, plots, textured
 
 TRUTH = patches(0, (64, 64), 3)
@@ -34,6 +34,8 @@ def saved(path, **parameters):
         {"n_classes": np.int64(3), "preset": "paper", "learn_prior": True, "max_iter": 3},
         {"classifier": "forest"},
         {"classifier": RandomForestClassifier(5)},
+        {"classifier": HistGradientBoostingClassifier(max_iter=5)},
+        {"n_classes": 3},
         {"classifier": LogisticRegression()},
     ],
 )
@@ -64,7 +66,7 @@ def test_an_archive_that_names_code_is_not_loaded(tmp_path):
 
     saved(tmp_path / "m.json", classifier=LogisticRegression())
     contents = json.loads((tmp_path / "m.json").read_text())
-    contents["classifier"]["archive"] = _pack(skops.io.dumps(Homemade()))
+    contents["classifiers"][0]["scikit-learn"]["fitted"] = pack_bytes(skops.io.dumps(Homemade()))
     (tmp_path / "m.json").write_text(json.dumps(contents))
     with pytest.raises(HemsegError, match="Untrusted"):
         Segmenter.load(tmp_path / "m.json")
@@ -73,14 +75,14 @@ def test_an_archive_that_names_code_is_not_loaded(tmp_path):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda m: m.update(version=2), "format version 2"),
+        (lambda m: m.update(version=99), "format version 99"),
         (lambda m: m.pop("prior"), "damaged at prior"),
-        (lambda m: m["offsets"].pop(), "offsets has shape"),
+        (lambda m: m["offsets"].pop(), "offsets has shape|cannot use"),
         (lambda m: m["bands"].append("extra"), "has shape"),
         (lambda m: m["mixture"]["owners"].reverse(), "owners must ascend"),
         (lambda m: m["mixture"]["covariances"][0][0].__setitem__(0, -1), "positive definite"),
-        (lambda m: m["classes"][0].update(colour='"><script>'), "classes.0.colour"),
-        (lambda m: m["classifier"].update(roots=_pack(np.uint32(10**9).tobytes())), "do not form trees"),
+        (lambda m: m["classes"][0].update(colour='"><script>'), "colour"),
+        (lambda m: m["classifier"].update(roots=pack_bytes(np.uint32(10**9).tobytes())), "do not form trees"),
         (lambda m: m["classifier"].update(votes="garbage"), "cannot use the model"),
     ],
 )
@@ -90,3 +92,38 @@ def test_a_damaged_file_is_refused(tmp_path, damage, message):
     (tmp_path / "m.json").write_text(json.dumps(contents))
     with pytest.raises(HemsegError, match=message):
         Segmenter.load(tmp_path / "m.json")
+
+
+def test_a_model_of_200_bands_is_small(tmp_path):
+    truth = patches(0, (64, 64), 8, 3)
+    fitted = Segmenter().fit(textured(truth, bands=200), plots(truth, 10))
+    fitted.save(tmp_path / "m.json")
+    assert (tmp_path / "m.json").stat().st_size < 1.5e6
+    np.testing.assert_array_equal(Segmenter.load(tmp_path / "m.json").covariances_, fitted.covariances_)
+
+
+def numbers_in(contents):
+    """Each list or table that holds a number or a list, with that item's key."""
+    items = contents.items() if isinstance(contents, dict) else enumerate(contents[:1])
+    for key, item in items:
+        if not isinstance(item, str | dict) and item is not None:
+            yield contents, key
+        if isinstance(item, dict | list) and key not in ("record", "history", "parameters"):
+            yield from numbers_in(item)
+
+
+def test_any_one_change_to_a_file_is_refused_or_harmless(tmp_path):
+    """Kernels check no bounds, so a wrong shape or count that got through would crash, or read stray memory."""
+    saved(tmp_path / "m.json")
+    contents, refused = json.loads((tmp_path / "m.json").read_text()), 0
+    for holder, key in list(numbers_in(contents)):
+        kept = holder[key]
+        for wrong in ([], kept[1:], kept * 2) if isinstance(kept, list) else (-1, 10**6, "x"):
+            holder[key] = wrong
+            (tmp_path / "m.json").write_text(json.dumps(contents))
+            try:
+                assert layers(Segmenter.load(tmp_path / "m.json"), VALUES).max() <= 3
+            except HemsegError:
+                refused += 1
+        holder[key] = kept
+    assert refused > 150

@@ -1,21 +1,22 @@
 """Public scenes, if they are at hand."""
 
-import numpy as np
 import pytest
 
+from hemseg import Segmenter, open_samples
+from hemseg.samples.splits import holdout
 from tests.helpers import DATA, hemseg, needs_data, read_raster
 
 pytestmark = needs_data
 CHIAPAS = DATA / "scenes" / "chiapas_landsat7"
 
 
-@pytest.mark.parametrize("name", ["amazon_s2", "indian_pines", "nc_landsat7", "slovenia_s2"])
-def test_a_trained_map_beats_the_commonest_class(tmp_path, name):
-    folder = DATA / "scenes" / name
-    hemseg("classify", folder / "scene.tif", "-o", tmp_path / "map.tif", "--train", folder / "truth.tif")
-    labels, truth = read_raster(tmp_path / "map.tif"), read_raster(folder / "truth.tif")
-    tested = (truth > 0) & (labels > 0)
-    assert (labels != truth)[tested].mean() < 0.6 * (1 - np.bincount(truth[tested]).max() / tested.sum())
+@pytest.mark.parametrize(
+    ("name", "least"), [("amazon_s2", 0.93), ("dubai_town", 0.78), ("indian_pines", 0.6), ("nc_landsat7", 0.72)]
+)
+def test_held_out_accuracy_holds(name, least):
+    scene = DATA / "scenes" / name / "scene.tif"
+    split = holdout(open_samples(scene.with_name("truth.tif"), like=scene), 0.6, seed=0)
+    assert Segmenter().fit(scene, split.train).score(scene, split.test) > least
 
 
 def test_another_season_is_refused_and_adapting_keeps_most_of_the_forest(tmp_path):

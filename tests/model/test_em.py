@@ -7,7 +7,8 @@ import pytest
 from scipy import special, stats
 
 from hemseg import HemsegError, Segmenter
-from hemseg.features.pixels import Features, Pixels
+from hemseg.features.pixels import Pixels
+from hemseg.features.spec import Features
 from hemseg.inference.hybrid import Prior
 from hemseg.learning.em.iteration import Batch, Em, in_memory
 from hemseg.learning.statistics import Moments, Shrinkage
@@ -56,7 +57,7 @@ def test_plain_em_on_a_full_tree_never_lowers_the_likelihood(seed, diagonal):
     state, one_pass = started(values, [[0, 0], [1, 1], [3, 0]], em, Prior(5, (2.0,), pixel_sweeps=0))
     fits = []
     for _ in range(15):
-        fits.append(tree_log_likelihood(values, state.leaves.mixture, 2.0))
+        fits.append(tree_log_likelihood(values, state.ensemble.mixture, 2.0))
         state = em.run(state, one_pass)
     assert np.diff(fits).min() > -1e-3
     assert fits[-1] > fits[0] + 10

@@ -8,11 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import ndimage, special, stats
 
-from hemseg.inference.calibration import CUE_FLOORS, calibrate
+from hemseg.inference.calibration import Calibration
 from hemseg.inference.decisions import add_logs, entropy, keep_modes, modes, softmax
 from hemseg.inference.hybrid import Prior, context_gain, infer, pixel_marginals
-from hemseg.inference.pixels import sweep_pixels
-from hemseg.kernels.neighbourhoods import local_means, local_variances
+from hemseg.inference.mean_field import sweep_pixels
+from hemseg.kernels.neighbourhoods import local_means
 from tests.scenes import as_planes, from_planes
 
 seeded = settings(deadline=None, derandomize=True, max_examples=25)
@@ -120,15 +120,13 @@ def test_pixel_sweeps_follow_their_formula(shape, sweeps):
 
 @seeded
 @given(shapes)
-def test_local_means_and_variances_skip_nodata(shape):
+def test_local_means_skip_nodata(shape):
     values, valid = chances(shape), np.random.default_rng(1).random(shape[1:]) > 0.3
     box = np.ones((1, 5, 5))
-    counts, sums, squares = (ndimage.correlate(values**power * valid, box, mode="constant") for power in range(3))
-    means = local_means(as_planes(values), mask(valid))
-    variances = local_variances(as_planes(values), mask(valid), means)
+    counts, sums = (ndimage.correlate(values**power * valid, box, mode="constant") for power in range(2))
+    means = local_means(as_planes(values), mask(valid), 2)
     expected = sums / counts.clip(1)
     np.testing.assert_allclose(from_planes(means, shape[2]), expected, atol=1e-6)
-    np.testing.assert_allclose(from_planes(variances, shape[2]), squares / counts.clip(1) - expected**2, atol=1e-6)
 
 
 @seeded
@@ -149,8 +147,9 @@ def test_softmax_logs_modes_and_entropy_match_scipy(shape):
 @given(shapes)
 def test_calibration_never_changes_a_label(shape):
     q, h = chances(shape), chances(shape, 1)
-    weights = np.random.default_rng(2).normal(size=len(CUE_FLOORS) + len(q))
-    found = from_planes(calibrate(beliefs(q), beliefs(h), mask(np.ones(shape[1:])), weights), shape[2])
+    weights = np.random.default_rng(2).normal(size=4 + len(q))
+    calibration = Calibration(weights[:4], weights[4:], np.full(4, 0.01))
+    found = from_planes(calibration.apply(beliefs(q), beliefs(h), *[mask(np.ones(shape[1:]))] * 2), shape[2])
     np.testing.assert_array_equal(found.argmax(0), q.argmax(0))
     np.testing.assert_allclose(found.sum(0), 1, atol=1e-5)
 

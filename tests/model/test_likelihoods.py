@@ -1,18 +1,30 @@
 """Densities, classifiers and statistics against SciPy, scikit-learn and NumPy."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy import stats
-from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
+from scipy import special, stats
+from sklearn.base import clone
+from sklearn.ensemble import (
+    ExtraTreesClassifier,
+    GradientBoostingClassifier,
+    HistGradientBoostingClassifier,
+    RandomForestClassifier,
+)
+from sklearn.linear_model import LogisticRegression
 
+from hemseg.classifiers.base import Examples
 from hemseg.classifiers.mixture import Mixture
 from hemseg.classifiers.network import Network
+from hemseg.classifiers.registry import train
 from hemseg.classifiers.trees import Forest
-from hemseg.features.pixels import Features, Pixels
+from hemseg.features.pixels import Pixels
+from hemseg.features.spec import Neighbourhood
 from hemseg.learning.statistics import Moments
-from tests.scenes import as_planes, from_planes
+from tests.scenes import as_planes, from_planes, pyramid_features
 
 seeded = settings(deadline=None, derandomize=True, max_examples=25)
 
@@ -35,41 +47,62 @@ def test_mixtures_match_scipy(count, tails, diagonal):
     np.testing.assert_allclose(gap, gap.mean(), atol=2e-3)
 
 
-@seeded
-@given(st.integers(1, 9), st.integers(1, 9), st.integers(1, 40))
-def test_features_are_projected_and_compressed(bands, count, width):
-    rng = np.random.default_rng(bands)
-    features = Features(
-        rng.normal(size=bands), rng.normal(size=(count, bands)), np.full(count, -1.0), np.full(count, 2.0)
-    )
-    values = rng.normal(size=(bands, 4, width)).astype("float32")
-    values[:, 1, 0] = np.nan
-    pixels = Pixels(values, features)
-    above = ((pixels.band_table - features.centre) @ features.projection.T + 1) / 2
-    assert pixels.valid.sum() == 4 * width - 1
-    np.testing.assert_allclose(pixels.table(pixels.own), np.sign(above) * np.log2(1 + abs(above)), atol=1e-5)
-
-
 @pytest.mark.parametrize("classes", [2, 4, 7])
-@pytest.mark.parametrize("logs", [(), (np.full(3, -2.0), np.ones(3))])
-def test_the_network_matches_numpy(classes, logs):
+@pytest.mark.parametrize("views", [("spectrum",), ("spectrum", "window"), ("spectrum", "pyramid")])
+def test_the_network_matches_numpy(classes, views):
     rng = np.random.default_rng(0)
-    pixels = Pixels(rng.normal(size=(3, 6, 19)).astype("float32"), Features(np.zeros(3), np.eye(3), *logs))
-    network = Network(rng.normal(size=(10, 10 if logs else 7)), rng.normal(size=(classes, 11)))
-    scores = as_planes(np.ones((classes, 6, 19)))
-    network.add_scores(scores, pixels, 0.5)
-    hidden = np.maximum(pixels.feature_table @ network.hidden[:, :-1].T + network.hidden[:, -1], 0)
-    expected = hidden @ network.output[:, :-1].T + network.output[:, -1]
-    np.testing.assert_allclose(pixels.table(scores), 1 + 0.5 * expected / np.log(2), atol=1e-4)
+    features = replace(pyramid_features(3), window=Neighbourhood(2, 0.4, 3))
+    pixels = Pixels(rng.normal(size=(3, 41, 70)).astype("float32"), features)
+    hidden, output = rng.normal(size=(9, features.size(*views) + 1)), rng.normal(size=(classes, 10))
+    scores = as_planes(np.ones((classes, 41, 70)))
+    Network(views=views, hidden=hidden, output=output).add_scores(scores, pixels, 0.5)
+    expected = np.maximum(pixels.table(views) @ hidden[:, :-1].T + hidden[:, -1], 0) @ output[:, :-1].T + output[:, -1]
+    found = scores.transpose(0, 2, 1)[pixels.valid > 0]
+    np.testing.assert_allclose(found, 1 + 0.5 * expected / np.log(2), atol=1e-3)
 
 
-@pytest.mark.parametrize("kind", [ExtraTreesClassifier, RandomForestClassifier])
-def test_a_forest_votes_as_scikit_learn_does(kind):
+def examples_of(table, classes, codes=None):
+    codes = codes or tuple(range(classes.max() + 1))
+    return Examples(("bands",), table.astype("float32"), classes, codes, table.shape[1], len(table), seed=0)
+
+
+@pytest.mark.parametrize("classes", [3, 40])
+def test_a_network_learns_the_true_class_probabilities(classes):
     rng = np.random.default_rng(0)
-    table = rng.normal(size=(9001, 4)).astype("float32")
-    fitted = kind(7, min_samples_leaf=3, random_state=0).fit(table[:500], rng.integers(3, size=500))
-    forest = Forest.of([tree.tree_ for tree in fitted.estimators_], on_features=False)
-    np.testing.assert_allclose(forest.predict(table), fitted.predict_proba(table), atol=1e-6)
+    means, truth = rng.normal(size=(classes, 3)), rng.integers(classes, size=Network.draws)
+    table = rng.normal(means[truth])
+    network = Network.fit(examples_of(table, truth))
+    units = np.maximum(table @ network.hidden[:, :-1].T + network.hidden[:, -1], 0)
+    found = special.softmax(units @ network.output[:, :-1].T + network.output[:, -1], axis=1)
+    exact = special.softmax(table @ means.T - (means**2).sum(1) / 2, axis=1)
+    assert special.rel_entr(exact, found).sum(1).mean() < 0.03
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize(
+    "prototype",
+    [
+        ExtraTreesClassifier(7, min_samples_leaf=3),
+        RandomForestClassifier(7, min_samples_leaf=3),
+        GradientBoostingClassifier(n_estimators=7),
+        HistGradientBoostingClassifier(max_iter=7),
+    ],
+)
+def test_trees_become_arrays_that_give_scikit_learns_probabilities(prototype, classes):
+    rng = np.random.default_rng(0)
+    table, truth = rng.normal(size=(9001, 4)).astype("float32"), rng.integers(classes, size=500)
+    forest, _ = train(prototype, examples_of(table[:500], truth))
+    assert isinstance(forest, Forest)
+    expected = clone(prototype).set_params(random_state=0).fit(table[:500], truth).predict_proba(table)
+    np.testing.assert_allclose(forest.probabilities(table), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("weights", [None, "balanced", {10: 1, 20: 5}])
+def test_the_prior_that_a_classifier_holds_is_known(weights):
+    """With inputs that say nothing, its probabilities are its prior."""
+    truth = (np.arange(1000) < 100).astype(int)
+    fitted, assumed = train(LogisticRegression(class_weight=weights), examples_of(np.zeros((1000, 1)), truth, (10, 20)))
+    np.testing.assert_allclose(fitted.probabilities(np.zeros((1, 1)))[0], assumed / assumed.sum(), atol=2e-3)
 
 
 @seeded

@@ -1,6 +1,7 @@
 """Fits to labelled pixels."""
 
 import logging
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -14,9 +15,7 @@ from sklearn.svm import LinearSVC
 from hemseg import HemsegError, Segmenter, open_samples
 from hemseg.features.pixels import Pixels
 from hemseg.io.read.adapters import as_scene
-from hemseg.learning.settings import Settings
-from hemseg.learning.supervised.calibrating import CUE_FLOORS, fit_calibration
-from hemseg.learning.supervised.recipes import Kitchen
+from hemseg.learning.supervised.regression import fit_softmax
 from hemseg.learning.supervised.training import gather
 from tests.scenes import class_means, layers, matched_error, observe, patches, plots, textured
 
@@ -45,8 +44,8 @@ def test_the_default_mends_the_papers_blocky_borders():
 
 def test_white_gaussian_noise_gets_the_plain_model_and_texture_the_full_one():
     plain, full = (Segmenter().fit(make(TRUTH), plots(TRUTH)).evidence_["chosen"] for make in (observe, textured))
-    assert (plain["components"], plain["trust"], plain["prior_power"]) == (1, 0, 0)
-    assert full["logs"]
+    assert plain["weights"] == {"densities": 1}
+    assert full["logs"] and min(full["weights"].values()) > 0
 
 
 def test_speckle_is_classified_better_than_by_gaussians():
@@ -65,13 +64,14 @@ def test_classes_that_differ_only_in_grain_are_told_apart():
 
 
 def test_training_sees_the_same_inputs_as_mapping():
-    values = 5000 + 100 * textured(TRUTH)
-    values[:, 3::11, 2::7] = np.nan
-    scene = as_scene(values)
-    kitchen = Kitchen(gather([scene], [open_samples(plots(TRUTH), like=scene)], seed=0), Settings())
-    features, rows = kitchen.features[True], kitchen.training.rows
-    mapped = np.concatenate(Pixels(values, features).inputs, axis=1)[rows.y, :, rows.x]
-    np.testing.assert_allclose(kitchen.pixels(features).feature_table, mapped, atol=2e-3)
+    truth = patches(0, (300, 600))
+    values = 5000 + 100 * textured(truth)
+    values[:, 3::11, 2::7] = values[1, 40:90] = np.nan
+    scene, mask, views = as_scene(values), plots(truth, 3, 50), ("spectrum", "pyramid")
+    features = Segmenter().fit(scene, mask).model_.ensemble.features
+    training = gather([scene], [open_samples(mask, like=scene)], seed=0)
+    mapped = Pixels(values, features).table(views, (training.rows.y, training.rows.x))
+    np.testing.assert_allclose(training.table(features, views), mapped, atol=1e-4)
 
 
 @pytest.mark.parametrize("classifier", [None, "forest", LogisticRegression()])
@@ -99,21 +99,29 @@ def test_plain_streams_and_ponds_survive(make, supervised):
     assert (layers(fitted, values)[thin] == 1).mean() >= 0.95
 
 
+def calibration_error(labels, chances, truth):
+    confidence, right = chances.max(0).ravel(), (labels == truth).ravel()
+    return abs(np.bincount((confidence * 9.99).astype(int), confidence - right)).sum() / truth.size
+
+
 @pytest.mark.parametrize("make", [observe, textured])
 def test_probabilities_are_calibrated_and_agree_with_the_labels(make):
     truth = patches(3, (256, 256))
-    values = make(truth, 1.0)
-    labels, chances = layers(Segmenter().fit(values, plots(truth)), values, "label", "probability")
+    values = make(truth, 1.6)
+    fitted = Segmenter().fit(values, plots(truth, 10, 24))
+    labels, chances = layers(fitted, values, "label", "probability")
     np.testing.assert_array_equal(chances.argmax(0) + 1, labels)
-    confidence, right = chances.max(0).ravel(), (labels == truth).ravel()
-    assert abs(np.bincount((confidence * 9.99).astype(int), confidence - right)).sum() / truth.size < 0.05
+    fitted.model_ = replace(fitted.model_, calibration=None)
+    uncalibrated = calibration_error(labels, layers(fitted, values, "probability"), truth)
+    assert calibration_error(labels, chances, truth) < min(0.03, 0.7 * uncalibrated)
 
 
-def test_calibration_recovers_the_weights_that_made_the_labels():
-    rng, weights = np.random.default_rng(0), np.array([0.5, -0.2, 1.0, 0.3])
-    cues = rng.dirichlet(np.full(3, 0.5), (20_000, 4)).mT
-    classes = (np.log(cues + CUE_FLOORS) @ weights + rng.gumbel(size=(20_000, 3))).argmax(1)
-    np.testing.assert_allclose(fit_calibration(cues, classes, np.ones(20_000), True), [*weights, 0, 0, 0], atol=0.07)
+def test_softmax_regression_recovers_the_weights_that_made_the_labels():
+    rng, theta = np.random.default_rng(0), np.array([0.5, -0.2, 1.0, 0.3, -0.4, 0, 0.4])
+    regressors = rng.normal(size=(20_000, 3, 4))
+    classes = (regressors @ theta[:4] + theta[4:] + rng.gumbel(size=(20_000, 3))).argmax(1)
+    found = fit_softmax(regressors, classes, np.ones(20_000), np.zeros(7), np.eye(7))
+    np.testing.assert_allclose(found, theta, atol=0.05)
 
 
 @pytest.mark.parametrize("supervised", [True, False])
@@ -309,5 +317,6 @@ def test_adapting_to_one_cover_type_of_the_same_scene_keeps_its_class():
 
 def test_probability_bands_in_the_wrong_order_are_refused():
     chances = np.eye(4)[TRUTH - 1].transpose(2, 0, 1) + np.random.default_rng(0).random((4, *TRUTH.shape))
+    chances /= chances.sum(0)
     with pytest.raises(HemsegError, match="favour band"):
         Segmenter(classifier="precomputed").fit(chances[[1, 0, 2, 3]], plots(TRUTH))

@@ -9,19 +9,21 @@ from typing import NamedTuple
 import numpy as np
 
 from hemseg.classifiers.mixture import Mixture
-from hemseg.features.pixels import Features, Pixels
-from hemseg.inference.hybrid import Prior, infer, mend
+from hemseg.features.pixels import Pixels
+from hemseg.features.spec import Features, View
+from hemseg.inference.hybrid import Prior, infer, mean_field
 from hemseg.learning.em.prior_estimates import PriorSums
+from hemseg.learning.extremes import Bounds
 from hemseg.learning.statistics import Moments, Shrinkage
-from hemseg.learning.wild import Bounds
-from hemseg.model.leaves import Leaves
+from hemseg.model.ensemble import Ensemble
 from hemseg.progress import track
 from hemseg.tiling.execution import map_threads, map_tiles
 from hemseg.tiling.grid import Window
 from hemseg.tiling.job import tile_size
 from hemseg.tiling.scene import Scene
+from hemseg.tiling.survey import Stack
 
-_REVIVALS = 5
+_MOST_RESEEDINGS = 5
 
 
 class Batch(NamedTuple):
@@ -50,28 +52,32 @@ class Statistics:
         )
 
 
-def expect(leaves: Leaves, prior: Prior, learn_prior: bool, batch: Batch) -> Statistics:
+def expect(ensemble: Ensemble, prior: Prior, learn_prior: bool, batch: Batch) -> Statistics:
     """The E-step of one batch: sums weighted by the marginals.
 
     Trees with a fixed β put pixels on the wrong side of borders, which inflates variances, so one pixel sweep comes
     first. A learned β allows for borders, and then the model's own marginals serve.
     """
-    pixels, mixture = batch.pixels, leaves.mixture
-    evidence = leaves.evidence(pixels).beliefs
+    pixels, mixture = batch.pixels, ensemble.mixture
+    evidence = ensemble.evidence(pixels).beliefs
     if batch.held is not None:
         y, x = np.nonzero(batch.held >= 0)
         evidence[y, :, x] = np.eye(mixture.n_classes)[batch.held[y, x]]
     place = pixels.width, batch.top, batch.left
     posterior = infer(evidence, prior, *place)
     sweeps = 0 if learn_prior else min(prior.pixel_sweeps, 1)
-    marginals = mend(posterior, pixels.valid, replace(prior, pixel_sweeps=sweeps))
-    shares = mixture.share_out(marginals, pixels.own)
-    moments = Moments.of(pixels.own, shares, batch.counted, mixture.means)
+    marginals = mean_field(posterior, pixels.valid, replace(prior, pixel_sweeps=sweeps))
+    planes = pixels.view(mixture.view)
+    moments = Moments.of(planes, mixture.share_out(marginals, planes), batch.counted, mixture.means)
     return Statistics(moments, PriorSums.of(posterior, prior, batch.counted, *place) if learn_prior else None)
 
 
 #: Maps a function over the batches of one pass, in a fixed order.
 Pass = Callable[[Callable[[Batch], Statistics]], Iterator[Statistics]]
+
+
+def batches_of(stacks: Sequence[Stack], features: Features) -> list[Batch]:
+    return [Batch(pixels, pixels.valid) for pixels in map_threads(lambda each: Pixels(each.values, features), stacks)]
 
 
 def in_memory(batches: Sequence[Batch]) -> Pass:
@@ -80,7 +86,7 @@ def in_memory(batches: Sequence[Batch]) -> Pass:
 
 def over_every_tile(scenes: Sequence[Scene], bounds: Bounds, state: "State") -> Pass:
     """Read whole scenes again on each pass. The tiles are EM's own, so that the fit ignores the user's."""
-    features, prior = state.leaves.features, state.prior
+    features, prior = state.ensemble.features, state.prior
     side = max(tile_size(len(scenes[0].bands) + 4 * len(state.moments)), prior.step)
 
     def run(function: Callable[[Batch], Statistics]) -> Iterator[Statistics]:
@@ -98,8 +104,8 @@ def _on_tile(
     prior: Prior,
     tile: Window,
 ) -> Statistics:
-    padded = scene.grid.padded(tile, prior.halo, prior.period)
-    pixels, core = Pixels(bounds.blank(scene.read(padded)), features), tile.within(padded)
+    padded = scene.grid.padded(tile, max(prior.halo, features.halo), max(prior.period, features.period))
+    pixels, core = Pixels(bounds.blank(scene.observations(padded)), features), tile.within(padded)
     counted = np.zeros_like(pixels.valid)
     counted[core] = pixels.valid[core]
     return function(Batch(pixels, counted, padded.top, padded.left))
@@ -107,9 +113,9 @@ def _on_tile(
 
 @dataclass(frozen=True, eq=False)
 class State:
-    """Where EM stands. `moments` are those that gave the leaves' mixture."""
+    """Where EM stands. `moments` are those that gave the ensemble's mixture."""
 
-    leaves: Leaves
+    ensemble: Ensemble
     prior: Prior
     moments: Moments
     history: list[dict[str, float]] = field(default_factory=list)
@@ -128,35 +134,36 @@ class Em:
     tol: float
     learn_prior: bool = False
     anchor: Moments | None = None
+    view: View = "components"
 
     def start(self, features: Features, moments: Moments, prior: Prior) -> State:
         """One Gaussian for each class of `moments`."""
-        mixture = self.shrinkage.mixture(moments, np.arange(len(moments)))
-        return State(Leaves.plain(features, mixture), prior, moments)
+        mixture = replace(self.shrinkage.mixture(moments, np.arange(len(moments))), view=self.view)
+        return State(Ensemble.plain(features, mixture), prior, moments)
 
     def run(self, state: State, one_pass: Pass, description: str | None = None) -> State:
-        state, revivals = replace(state, converged=False), 0
+        state, reseedings = replace(state, converged=False), 0
         for _ in track(range(self.max_iter), description, None):
-            found = reduce(add, one_pass(partial(expect, state.leaves, state.prior, self.learn_prior)))
+            found = reduce(add, one_pass(partial(expect, state.ensemble, state.prior, self.learn_prior)))
             moments, revived = found.moments, 0
             if self.anchor is not None:
                 moments += self.anchor
-            elif revivals < _REVIVALS:
-                moments, revived = _revive(moments)
-                revivals += revived > 0
+            elif reseedings < _MOST_RESEEDINGS:
+                moments, revived = _reseed(moments)
+                reseedings += revived > 0
             state = self._maximise(state, moments, found.prior, revived)
             if state.converged:
                 break
         return state
 
     def _maximise(self, state: State, moments: Moments, sums: PriorSums | None, revived: int) -> State:
-        old = state.leaves.mixture
-        new = self.shrinkage.mixture(moments, old.owners, old.tails)
+        old = state.ensemble.mixture
+        new = replace(self.shrinkage.mixture(moments, old.owners, old.tails), view=old.view)
         prior = sums.estimate(state.prior, old.n_classes) if sums else state.prior
         change = max(_distance(old, new), _prior_distance(state.prior, prior))
         row = {"change": change, "pixels": float(round(moments.counts.sum())), "revived": float(revived)}
         converged = change <= self.tol and not revived
-        return State(replace(state.leaves, mixture=new), prior, moments, [*state.history, row], converged)
+        return State(replace(state.ensemble, mixture=new), prior, moments, [*state.history, row], converged)
 
 
 def _distance(old: Mixture, new: Mixture) -> float:
@@ -173,7 +180,7 @@ def _prior_distance(old: Prior, new: Prior) -> float:
     return float(max([*betas, abs(old.coupling - new.coupling)]) / 10)
 
 
-def _revive(moments: Moments) -> tuple[Moments, int]:
+def _reseed(moments: Moments) -> tuple[Moments, int]:
     """Replace each class that has lost its pixels with half of the class that is most spread out."""
     dead = np.flatnonzero(moments.counts < min(2, 0.1 * moments.counts.mean()))
     counts, means, scatters = moments.counts.copy(), moments.means.copy(), moments.scatters.copy()

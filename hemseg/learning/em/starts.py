@@ -8,6 +8,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from hemseg.features.spec import CONTEXTUAL, View
+from hemseg.kernels.neighbourhoods import local_means
 from hemseg.learning.em.iteration import Batch
 from hemseg.learning.statistics import Moments, Shrinkage
 
@@ -17,7 +19,7 @@ _WINDOW = 25
 _FAVOUR_SMALL = 0.25
 
 
-def first_clusters(batches: Sequence[Batch], count: int, least: int, seed: int) -> Moments:
+def first_clusters(batches: Sequence[Batch], count: int, least: int, view: View, seed: int) -> Moments:
     """Between `least` and `count` clusters, by k-means on local means, which single pixels' noise cannot stall."""
     from scipy.cluster.vq import kmeans2
 
@@ -25,8 +27,9 @@ def first_clusters(batches: Sequence[Batch], count: int, least: int, seed: int) 
     own, around = [], []
     for batch in batches:
         y, x = (places[::stride] for places in np.nonzero(batch.counted))
-        own.append(batch.pixels.own[y, :, x])
-        around.append(batch.pixels.around[y, :, x])
+        planes = batch.pixels.view(view)
+        own.append(planes[y, :, x])
+        around.append((planes if view in CONTEXTUAL else local_means(planes, batch.pixels.valid, 2))[y, :, x])
     pixels, table = np.concatenate(own), np.concatenate(around)
     if len(table) < _WINDOW * count:  # too small a scene for its windows to differ
         table = pixels

@@ -1,44 +1,53 @@
-"""Another tool's probabilities as a scene: the model without samples, and the check against them."""
+"""Another tool's probabilities as a scene: their classes without samples, and the check against samples."""
 
 import re
 
 import numpy as np
 
 from hemseg.classifiers.mixture import Mixture
-from hemseg.classifiers.trees import Precomputed
+from hemseg.classifiers.precomputed import Precomputed
 from hemseg.errors import HemsegError
-from hemseg.features.pixels import Features
-from hemseg.learning.settings import Settings
-from hemseg.learning.supervised.training import Training
+from hemseg.features.spec import Features
+from hemseg.learning.defaults import potts_prior
+from hemseg.learning.options import FitOptions
 from hemseg.legend import Legend
-from hemseg.model.leaves import Leaves
-from hemseg.model.model import Model, Reference
+from hemseg.model.ensemble import Ensemble, Mix
+from hemseg.model.model import Classes
 
 
-def context_only(bands: tuple[str, ...], settings: Settings) -> Model:
+def classes_of_bands(bands: tuple[str, ...], options: FitOptions) -> Classes:
     """One class for each band, named after it. Codes run from 1, unless the names give them, as "class 20" does."""
     count = len(bands)
     if count < 2:
         raise HemsegError("one band of probabilities is too few; give one band for each class, also for two classes")
     numbers = [int(found[1]) for name in bands if (found := re.fullmatch(r"(?:class|cluster) (\d+)", name))]
     codes = numbers if len(numbers) == count and numbers == sorted(numbers) else range(1, count + 1)
-    legend = Legend.of(codes, dict(zip(codes, bands, strict=True)))
     # The densities take no part; one feature keeps them cheap.
     mixture = Mixture(np.arange(count), np.ones(count), np.zeros((count, 1)), np.ones((count, 1, 1)))
-    leaves = Leaves(Features(np.zeros(count), np.eye(1, count)), mixture, np.zeros(count), Precomputed(), 1.0)
-    reference = Reference(np.zeros(count), np.ones(count), np.zeros((2, count)))
-    return Model(bands, legend, leaves, settings.prior(2), np.eye(count), None, supervised=True, reference=reference)
+    mix = Mix(np.array([0.0, 1.0]), np.zeros(count))
+    return Classes(
+        legend=Legend.of(codes, dict(zip(codes, bands, strict=True))),
+        supervised=True,
+        ensemble=Ensemble(Features(np.zeros(count), np.eye(1, count)), mixture, (Precomputed(),), mix, mix),
+        prior=potts_prior(options, levels=2),
+        calibration=None,
+        means=np.eye(count),
+        covariances=None,
+        converged=True,
+        history=[],
+        record={},
+    )
 
 
-def check_band_order(training: Training) -> None:
-    """Refuse probability bands that plainly are not the samples' classes, in order."""
+def check_band_order(values: np.ndarray, classes: np.ndarray, legend: Legend) -> None:
+    """Refuse (pixel, band) probabilities whose bands plainly are not the pixels' `classes`, in order."""
     from scipy.optimize import linear_sum_assignment
 
-    rows, names = training.rows, training.legend.names
-    if (count := rows.values.shape[1]) != len(names):
+    names = legend.names
+    if (count := values.shape[1]) != len(names):
         raise HemsegError(f"there are {count} probability bands, but the samples have {len(names)} classes")
     # Each band's mean in each class, against its mean in all: a rare class need not win a pixel to show.
-    means = np.array([rows.values[rows.classes == k].mean(0) for k in range(count)])
+    means = np.array([values[classes == k].mean(0) for k in range(count)])
     lifts = means / np.maximum(means.sum(0), 1e-30)
     best = linear_sum_assignment(lifts, maximize=True)[1]
     if lifts[np.arange(count), best].sum() > lifts.trace() + 0.5:

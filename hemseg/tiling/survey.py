@@ -6,14 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hemseg.errors import HemsegError
-from hemseg.features.pixels import Features, Pixels
-from hemseg.learning.em.iteration import Batch
-from hemseg.learning.options import EM_PIXELS
-from hemseg.learning.scaling import sample_runs
-from hemseg.learning.wild import Bounds
-from hemseg.tiling.execution import map_threads, map_tiles
-from hemseg.tiling.grid import Grid, Window
+from hemseg.tiling.execution import map_tiles
+from hemseg.tiling.grid import Window
+from hemseg.tiling.sampling import sample_windows
 from hemseg.tiling.scene import Scene
 
 #: So many windows meet nearly any compact patch that is 0.5% of the scene.
@@ -47,7 +42,7 @@ def read_stack(scene: Scene, windows: Sequence[Window]) -> Stack:
     tops = np.cumsum([0, *(-(-window.shape[0] // _GAP) * _GAP + _GAP for window in windows)])
     places = list(zip(windows, tops.tolist(), strict=False))
     shape = len(scene.bands), places[-1][1] + windows[-1].shape[0], max(window.shape[1] for window in windows)
-    return Stack(_lay([scene.read(window) for window in windows], places, shape, np.nan), places)
+    return Stack(_lay([scene.observations(window) for window in windows], places, shape, np.nan), places)
 
 
 def read_stacks(scene: Scene, windows: Sequence[Window], description: str | None = None) -> list[Stack]:
@@ -58,35 +53,14 @@ def read_stacks(scene: Scene, windows: Sequence[Window], description: str | None
     return list(map_tiles(partial(read_stack, scene), groups, description))
 
 
-def lattice(grid: Grid, pixels: int, count: int = _WINDOWS) -> list[Window]:
-    """About `count` windows on a lattice, with about `pixels` in all; the whole grid if it is no larger."""
-    if grid.height * grid.width <= pixels:
-        return grid.tiles(256)
-    side = max(16, int(np.sqrt(pixels / count) / 16 + 0.5) * 16)
-    height = min(side, grid.height)
-    width = min(side * side // height, grid.width)
-    count = max(1, pixels // (height * width))
-    rows = int(np.clip(round(np.sqrt(count * grid.height / grid.width)), 1, min(count, grid.height // height)))
-    columns = int(np.clip(count // rows, 1, grid.width // width))
-    return [
-        Window(top, left, top + height, left + width)
-        for top in _starts(grid.height, height, rows)
-        for left in _starts(grid.width, width, columns)
-    ]
-
-
-def _starts(length: int, size: int, count: int) -> list[int]:
-    return [int((i + 0.5) * length / count - size / 2) for i in range(count)]
-
-
 def survey(scene: Scene, pixels: int, count: int = _WINDOWS) -> list[Stack]:
     """About `pixels` of the scene, the same whatever its tiles or chunks. Each stack has a valid pixel."""
     pixels = min(pixels, _MAX_VALUES // len(scene.bands))
-    stacks = read_stacks(scene, lattice(scene.grid, pixels, count), "Surveying")
-    found = sum(int(np.isfinite(stack.values[0]).sum()) for stack in stacks)
+    stacks = read_stacks(scene, sample_windows(scene.grid, pixels, count), "Surveying")
+    found = sum(int(np.isfinite(stack.values).any(0).sum()) for stack in stacks)
     if found < pixels // 20 and scene.grid.height * scene.grid.width > pixels:
         stacks = _search(scene, pixels)
-    return [stack for stack in stacks if np.isfinite(stack.values[0]).any()]
+    return [stack for stack in stacks if np.isfinite(stack.values).any(0).any()]
 
 
 def _search(scene: Scene, pixels: int) -> list[Stack]:
@@ -98,22 +72,5 @@ def _search(scene: Scene, pixels: int) -> list[Stack]:
 
 
 def _windows_with_data(scene: Scene, tile: Window) -> list[Window]:
-    valid = np.isfinite(scene.read(tile)[0])
+    valid = np.isfinite(scene.observations(tile)).any(0)
     return [window for window in scene.grid.tiles(64, touching=tile) if valid[window.within(tile)].any()]
-
-
-def survey_scenes(scenes: Sequence[Scene], pixels: int | None) -> tuple[list[Stack], Bounds]:
-    """One survey of `pixels`, or the usual number, shared among scenes by their size, with wild pixels blanked."""
-    sizes = np.array([scene.grid.height * scene.grid.width for scene in scenes], float)
-    shares = np.maximum((pixels or EM_PIXELS) * sizes / sizes.sum(), 1024)
-    stacks = []
-    for scene, share in zip(scenes, shares, strict=True):
-        if not (found := survey(scene, int(share))):
-            raise HemsegError(f"every pixel of {scene.name} is nodata; check its nodata value and any mask")
-        stacks += found
-    bounds = Bounds.of(sample_runs([stack.values for stack in stacks])[0])
-    return [stack._replace(values=bounds.blank(stack.values)) for stack in stacks], bounds
-
-
-def survey_batches(stacks: Sequence[Stack], features: Features) -> list[Batch]:
-    return [Batch(pixels, pixels.valid) for pixels in map_threads(lambda s: Pixels(s.values, features), stacks)]

@@ -1,4 +1,4 @@
-"""Mean-field sweeps over the pixels, which mend the blocky borders that the trees leave."""
+"""Mean-field sweeps over the pixels, which smooth the blocky borders that the trees leave."""
 
 import numpy as np
 

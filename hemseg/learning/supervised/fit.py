@@ -1,0 +1,197 @@
+"""Fit classes to labelled pixels: features, then densities and classifiers, then how they are put together."""
+
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import add
+from typing import Any
+
+import numpy as np
+
+from hemseg.classifiers.base import Classifier
+from hemseg.classifiers.precomputed import Precomputed
+from hemseg.classifiers.registry import classifier_type, train
+from hemseg.features import fitting
+from hemseg.features.spec import Features, View
+from hemseg.inference.hybrid import Prior
+from hemseg.learning import defaults
+from hemseg.learning.options import FitOptions
+from hemseg.learning.sampling import complete_triples, with_logs
+from hemseg.learning.statistics import Moments, Shrinkage
+from hemseg.learning.supervised.examples import draw_examples, with_random_gaps
+from hemseg.learning.supervised.precomputed import check_band_order
+from hemseg.learning.supervised.training import NEVER_HELD_OUT, Training
+from hemseg.learning.supervised.trials import Trials
+from hemseg.model.ensemble import Ensemble, Mix
+from hemseg.model.model import Classes, lower_triangles
+from hemseg.tiling.execution import map_threads
+
+#: The fold of the ensemble that is fitted to all pixels.
+_ALL = NEVER_HELD_OUT - 1
+
+
+@dataclass(frozen=True, eq=False)
+class _Plan:
+    """What the scene and the options call for. A `gaussian` model is the paper's: one Gaussian for each class."""
+
+    features: Features
+    white: bool
+    gaussian: bool
+    record: dict[str, Any]
+
+
+def fit_classes(training: Training, options: FitOptions) -> Classes:
+    plan = _plan(training, options)
+    values = fitting.filled(training.rows.values, plan.features.gaps)
+    if options.takes_probabilities:
+        check_band_order(values, training.rows.classes, training.legend)
+    folds = [] if options.paper else np.setdiff1d(training.folds, [NEVER_HELD_OUT]).tolist()
+    ensembles, assumed, separation = _fit_members(training, plan, options, [_ALL, *folds])
+    final, final_assumed = ensembles.pop(_ALL), assumed[_ALL]
+    trials, equal = Trials(training, ensembles, assumed, plan.white), options.priors == "equal"
+    mixes = _mixes(trials, plan, options, alone=False)
+    candidates = [(mix, prior) for mix in mixes for prior in _priors(plan, options, separation)]
+    best, rows = trials.choose(candidates, equal)
+    mix, prior = candidates[best]
+    alone = _mixes(trials, plan, options, alone=True)[0]
+    smoothed = replace(final, mix=mix, alone=alone).scaled(options.smoothing).mix, prior.scaled(options.smoothing)
+    mix, alone = (replace(each, offsets=each.offsets - each.weights @ final_assumed) for each in (mix, alone))
+    moments = Moments.of_table(values, training.rows.classes, len(training.legend))
+    record = plan.record | {"chosen": _chosen(plan, options, mix, prior), "training_pixels": len(training.folds)}
+    return Classes(
+        legend=training.legend,
+        supervised=True,
+        ensemble=replace(final, mix=mix, alone=alone),
+        prior=prior,
+        calibration=None if options.paper or not options.smoothing else trials.calibrate(*smoothed, equal),
+        means=moments.means,
+        covariances=lower_triangles(moments.covariances),
+        converged=True,
+        history=[],
+        record=record | ({"cross_validation": {"regions": len(trials), "trials": rows}} if len(trials) else {}),
+    )
+
+
+def _plan(training: Training, options: FitOptions) -> _Plan:
+    rows = training.rows
+    patches = [training.read(patch, halo=8)[0] for patch in training.patches]
+    # The patches may miss a class, so a few pixels of each join them, with no neighbours.
+    few = np.concatenate([rows.values[rows.classes == k][:20] for k in range(len(training.legend))])
+    triples, gaps = complete_triples(np.hstack([fitting.sample_triples(patches), [few, few * np.nan, few * np.nan]]))
+    features = fitting.standardised(triples, gaps)
+    if options.paper:
+        return _Plan(features, white=True, gaussian=True, record={})
+    if len(features) > defaults.MOST_INPUTS:
+        features = fitting.projected(features, fitting.principal_axes(features, triples, defaults.MOST_INPUTS))
+    reduced = features
+    if len(features) > defaults.MOST_UNREDUCED:
+        reduction = fitting.noise_whitened_axes(features, triples, defaults.COMPONENTS)
+        features, reduced = replace(features, reduction=reduction), fitting.projected(features, reduction)
+    record = {"roughness": fitting.roughness(reduced, triples)}
+    white = record["roughness"] > defaults.WHITE
+    if white and options.classifier is None and not training.expects_gaps:
+        table = fitting.linear(reduced, fitting.filled(rows.values, gaps))
+        record["departure_from_gaussian"] = _departure_from_gaussian(table, rows.classes)
+        if record["departure_from_gaussian"] < defaults.GAUSSIAN_NATS:
+            return _Plan(reduced, white, gaussian=True, record=record)
+    if features.reduction is None:
+        features = with_logs(features, triples, None if training.dates.any() else defaults.KNEE)
+    shape = defaults.PYRAMID_DEPTH, defaults.PYRAMID_AXES, defaults.PYRAMID_DAMPING
+    features = fitting.with_pyramid(features, triples, *shape)
+    return _Plan(
+        fitting.without_texture(features) if training.expects_gaps else features, white, gaussian=False, record=record
+    )
+
+
+def _departure_from_gaussian(table: np.ndarray, classes: np.ndarray) -> float:
+    """Nats for each pixel that a Gaussian loses, from skewness and kurtosis along each class's axes, less chance."""
+    lost = 0.0
+    for k in range(classes.max() + 1):
+        centred = table[classes == k] - table[classes == k].mean(0)
+        variances, axes = np.linalg.eigh(centred.T @ centred / len(centred))
+        scores = centred @ (axes[:, variances > 1e-9] / np.sqrt(variances[variances > 1e-9]))
+        squares = scores * scores
+        skewness, kurtosis = (squares * scores).mean(0), (squares * squares).mean(0) - 3
+        lost += (len(scores) * (skewness**2 / 12 + kurtosis**2 / 48) - 1).sum()
+    return float(lost / len(table))
+
+
+def _fit_members(
+    training: Training, plan: _Plan, options: FitOptions, folds: list[int]
+) -> tuple[dict[int, Ensemble], dict[int, np.ndarray], float]:
+    """By the fold left out: an ensemble whose mix is yet to be chosen, and the (member, class) log2 priors that its
+    scores hold. Then the distance between the two closest classes.
+    """
+    features, count, seed = plan.features, len(training.legend), int(options.random_state)
+    own: tuple[View, ...] = ("spectrum", "coverage") if training.expects_gaps else ("spectrum",)
+    members: list[tuple[View, ...]] = [] if plan.gaussian or options.takes_probabilities else [own, (*own, "pyramid")]
+    views: tuple[View, ...] = (*members[-1], "components") if members else ("components",)
+    table, rows = with_random_gaps(training, training.table(features, views), features, views, seed)
+    classes, row_folds = training.rows.classes[rows], training.folds[rows]
+    components = table[:, -features.size("components") :]
+    by_fold = {
+        fold: Moments.of_table(components[row_folds == fold], classes[row_folds == fold], count)
+        for fold in np.unique(training.folds).tolist()
+    }
+
+    def fit_classifier(task: tuple[int, tuple[View, ...]]) -> tuple[Classifier, np.ndarray]:
+        kept, draws = row_folds != task[0], classifier_type(options.classifier).draws
+        known = (
+            table[kept],
+            classes[kept],
+            training.totals,
+            training.legend.codes,
+            int(np.sum(training.folds != task[0])),
+        )
+        return train(options.classifier, draw_examples(*known, features, task[1], draws, seed))
+
+    trained = map_threads(fit_classifier, [(fold, views) for fold in folds for views in members])
+    ensembles, assumed = {}, {}
+    for fold in folds:
+        moments = reduce(add, (each for other, each in by_fold.items() if other != fold))
+        tails = 0.0 if plan.gaussian else defaults.TAILS
+        mixture = _shrinkage(plan, options, len(training.folds)).mixture(moments, np.arange(count), tails)
+        fitted = [(Precomputed(), training.totals)] if options.takes_probabilities else [next(trained) for _ in members]
+        ensembles[fold] = replace(Ensemble.plain(features, mixture), classifiers=tuple(each for each, _ in fitted))
+        assumed[fold] = np.log2([np.ones(count), *(np.maximum(frequencies, 1e-9) for _, frequencies in fitted)])
+    return ensembles, assumed, reduce(add, by_fold.values()).separation if plan.white and not options.paper else np.inf
+
+
+def _shrinkage(plan: _Plan, options: FitOptions, pixels: int) -> Shrinkage:
+    plain = Shrinkage(pixels=0 if options.paper else 1, diagonal=options.diagonal)
+    textured = replace(plain, share=defaults.TEXTURED_SHRINKAGE, ridge=1e-6 + defaults.TEXTURED_RIDGE / pixels)
+    return plain if plan.white else textured
+
+
+def _mixes(trials: Trials, plan: _Plan, options: FitOptions, alone: bool) -> list[Mix]:
+    """The mixes to try, the usual one first. Their offsets are for scores that hold no prior."""
+    equal, logs = options.priors == "equal", np.log2(trials.totals)
+    if plan.gaussian:
+        return [Mix(np.ones(1), 0 * logs)]
+    usual = np.array(defaults.WHITE_MIX if plan.white else defaults.TEXTURED_MIX)
+    if options.takes_probabilities:
+        usual = np.array([0.0, 1.0])
+    elif alone:
+        usual = np.array([*usual[:2], 0]) / usual[:2].sum()
+    power = 0.0 if equal or (plan.white and not alone) else defaults.PRIOR_POWER
+    weights, power = trials.stack(usual, power, equal, alone)
+    if not alone:  # there the fitted sum is what calibrates
+        weights *= (1 if plan.white or options.takes_probabilities else defaults.SHARPNESS) / weights.sum()
+    mixes = [Mix(weights, power * weights.sum() * logs)]
+    return [*mixes, Mix(np.eye(len(usual))[0], 0 * logs)] if plan.white and options.classifier is None else mixes
+
+
+def _priors(plan: _Plan, options: FitOptions, separation: float) -> list[Prior]:
+    """The priors to try, the usual one first."""
+    potts = [defaults.potts_prior(options, levels, separation) for levels in ((1, 2, 3) if plan.white else (2, 3))]
+    return list(dict.fromkeys(potts if plan.white else [defaults.edge_prior(options), *potts]))
+
+
+def _chosen(plan: _Plan, options: FitOptions, mix: Mix, prior: Prior) -> dict[str, Any]:
+    names = ("densities", "classifier", "contextual classifier")
+    choice = "network" if options.classifier is None else options.classifier
+    classifier = {} if plan.gaussian else {"classifier": choice if isinstance(choice, str) else type(choice).__name__}
+    return classifier | {
+        "weights": dict(zip(names, np.round(mix.weights, 2).tolist(), strict=False)),
+        "logs": plan.features.knee is not None,
+        "context": "stops at edges" if prior.diffusion_sweeps else "Potts",
+    }
