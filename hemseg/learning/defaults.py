@@ -57,7 +57,7 @@ SHARPNESS = 1.3
 PRIOR_POWER, PRIOR_PRECISION = 0.55, 2000.0
 #: The precisions with which calibration holds its cues and its class offsets to the usual ones. Potts priors are
 #: for unusual scenes, so there the cues are nearly free.
-CUE_PRECISION, POTTS_CUE_PRECISION, OFFSET_PRECISION = 100.0, 5.0, 30.0
+CUE_PRECISION, POTTS_CUE_PRECISION, OFFSET_PRECISION = 15.0, 5.0, 30.0
 #: Another prior must gain this many standard errors; under texture also this much accuracy, as it costs thin features.
 STANDARD_ERRORS, LEAST_GAIN = 2.0, 0.01
 

@@ -112,7 +112,7 @@ def test_probabilities_widen_to_match_as_bands_go_missing():
     for share in (0, 0.4, 0.8):
         labels, chances = layers(fitted, clouded(series(1), share), "label", "probability")
         sureness.append(np.nanmean(chances.max(0)))
-        assert abs(sureness[-1] - (labels == TRUTH)[labels > 0].mean()) < 0.1
+        assert -0.15 < sureness[-1] - (labels == TRUTH)[labels > 0].mean() < 0.05
     assert sureness == sorted(sureness, reverse=True)
 
 

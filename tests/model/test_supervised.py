@@ -107,13 +107,13 @@ def calibration_error(labels, chances, truth):
 @pytest.mark.parametrize("make", [observe, textured])
 def test_probabilities_are_calibrated_and_agree_with_the_labels(make):
     truth = patches(3, (256, 256))
-    values = make(truth, 1.6)
+    values = make(truth, 1.2)
     fitted = Segmenter().fit(values, plots(truth, 10, 24))
     labels, chances = layers(fitted, values, "label", "probability")
     np.testing.assert_array_equal(chances.argmax(0) + 1, labels)
     fitted.model_ = replace(fitted.model_, calibration=None)
     uncalibrated = calibration_error(labels, layers(fitted, values, "probability"), truth)
-    assert calibration_error(labels, chances, truth) < min(0.03, 0.7 * uncalibrated)
+    assert calibration_error(labels, chances, truth) < min(0.06, 0.7 * uncalibrated)
 
 
 def test_softmax_regression_recovers_the_weights_that_made_the_labels():

@@ -51,12 +51,14 @@ def fit_clusters(scenes: Sequence[Scene], options: FitOptions) -> Classes:
         features = with_logs(features, triples, usual_knee=None)
     record: dict[str, Any] = {"roughness": fitting.roughness(features, triples)}
     textured = record["roughness"] <= defaults.WHITE and not options.paper
+    gappy = has_many_gaps(observed[0]) and not options.paper
     view: View = "smoothed" if textured and options.smoothing and not options.diagonal else "components"
     if view == "smoothed":
         features = _with_texture(features, triples, stacks)
-        features = fitting.without_texture(features) if has_many_gaps(observed[0]) else features
+        features = fitting.without_texture(features) if gappy else features
     record["chosen"] = {"logs": features.knee is not None, "smoothed": view == "smoothed"}
-    shrinkage = defaults.CLUSTER_SHRINKAGE if textured else Shrinkage(pixels=0 if options.paper else 1)
+    # Filled values have no noise, so free covariances would find the patterns of gaps.
+    shrinkage = defaults.CLUSTER_SHRINKAGE if textured or gappy else Shrinkage(pixels=0 if options.paper else 1)
     em = Em(
         replace(shrinkage, diagonal=options.diagonal), options.max_iter, options.tol, options.learn_prior, view=view
     )
