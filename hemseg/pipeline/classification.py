@@ -7,6 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from hemseg.classifiers.registry import classifier_type
 from hemseg.delivery.models import DeliveredModel
 from hemseg.delivery.sieve import area_units
 from hemseg.errors import HemsegError, SamplesElsewhereError
@@ -21,10 +22,10 @@ from hemseg.io.write.object_stores import store_url
 from hemseg.io.write.outputs import check_formats, write_job
 from hemseg.io.write.targets import check_targets
 from hemseg.pipeline.publishing import publishable
-from hemseg.pipeline.request import EM_OPTIONS, OUTPUT_LAYERS, SCENE, Request
+from hemseg.pipeline.request import OUTPUT_LAYERS, SCENE, Request
 from hemseg.samples.base import Samples
 from hemseg.segmenter import Segmenter
-from hemseg.settings import build, changed, flag
+from hemseg.settings import changed, flag
 from hemseg.tiling.execution import running_on
 from hemseg.tiling.scene import Scene
 
@@ -66,13 +67,14 @@ def classify(
     """
     scenes = list(scene) if isinstance(scene, list | tuple) else [scene]
     with running_on(workers, scheduler):
-        return run(build(Request, options, scenes=scenes, output=output))
+        return run(Request.of(scenes, output, options))
 
 
 @one_run()
 def run(request: Request, check_samples: Callable[[Samples], None] = lambda samples: None) -> Outcome:
     """Check everything that can be checked, fit or load a model, and write every output."""
     request.check()
+    classifier_type(request.fitting.classifier)  # refuses an unknown one
     saved = Segmenter.load(request.model) if request.model else None
     stems, scenes = zip(*_open_scenes(request, saved), strict=True)
     rasters = [
@@ -110,7 +112,7 @@ def _named(pattern: Any, stem: str) -> Any:
 
 def _open_scenes(request: Request, saved: Segmenter | None) -> list[tuple[str, Scene]]:
     """Each scene, after the name that stands for it in paths."""
-    screen = (saved or request.fitting).classifier != "precomputed"
+    screen = not (saved or request.fitting).takes_probabilities
     if not all(map(_is_path, request.scenes)):
         if unusable := [*changed(request.reading), *request.given("each")]:
             raise HemsegError(f"{flag(unusable[0])} applies to files, but the scene is an array; give its files")
@@ -165,7 +167,7 @@ def _open_training(request: Request, scenes: Sequence[Scene], stems: Sequence[st
 
 
 def _apply(segmenter: Segmenter, request: Request, scenes: Sequence[Scene]) -> Segmenter:
-    segmenter.set_params(**request.given(*EM_OPTIONS, "tile"))
+    segmenter.set_params(**request.model_parameters)
     if request.adapt:
         return segmenter.adapt(scenes[0])
     if not request.force:

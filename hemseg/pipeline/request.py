@@ -1,7 +1,7 @@
 """The options of `hemseg classify`, and which of them go together."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,14 +10,21 @@ from hemseg.errors import HemsegError
 from hemseg.io.read.options import ReadOptions
 from hemseg.learning.options import FitOptions
 from hemseg.samples.options import SampleOptions
-from hemseg.settings import changed, declared, flag, setting
+from hemseg.settings import build, changed, declared, flag, setting
 
 #: In a path, this stands for each scene's name.
 SCENE = "{scene}"
 #: The layer that each raster output holds.
-OUTPUT_LAYERS = {"output": "label", "probabilities": "probability", "entropy": "entropy", "outliers": "outlier"}
-#: The options of a fit that also apply to adapting a saved model.
-EM_OPTIONS = ("learn_prior", "em_pixels", "max_iter", "tol")
+OUTPUT_LAYERS = {
+    "output": "label",
+    "probabilities": "probability",
+    "entropy": "entropy",
+    "outliers": "outlier",
+    "observations": "observations",
+}
+#: The options of a fit that also apply to a saved model, and those that apply to adapting one.
+_MAPPING_OPTIONS = ("tile", "seed", "smoothing")
+_EM_OPTIONS = ("learn_prior", "em_pixels", "max_iter", "tol")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +34,7 @@ class Outputs:
     probabilities: Path | None = setting(None, "Also write one band of probabilities for each class.")
     entropy: Path | None = setting(None, "Also write each pixel's entropy, in nats.")
     outliers: Path | None = setting(None, "Also write 1 where a pixel fits no class, and 0 elsewhere.")
+    observations: Path | None = setting(None, "Also write how many dates, or else bands, each pixel had.")
     save_model: Path | None = setting(None, "Also write the model, as JSON.")
     report: Path | None = setting(None, "Also write a report: .html, .json or .csv.")
 
@@ -37,6 +45,8 @@ class Request:
 
     scenes: Sequence[Any]
     output: str | Path
+    #: The options that the user gave, even at their defaults.
+    named: Collection[str] = ()
 
     train: str | Path | None = setting(None, "Learn the classes from a raster mask, polygons, points or a table.")
     samples: SampleOptions = dataclasses.field(default_factory=SampleOptions)
@@ -54,6 +64,16 @@ class Request:
     reading: ReadOptions = dataclasses.field(default_factory=ReadOptions)
     overwrite: bool = setting(False, "Replace outputs that exist.")
 
+    @classmethod
+    def of(cls, scenes: Sequence[Any], output: str | Path, options: dict[str, Any]) -> "Request":
+        return build(cls, options, scenes=scenes, output=output, named=tuple(options))
+
+    @property
+    def model_parameters(self) -> dict[str, Any]:
+        """The parameters of `Segmenter` that replace a saved model's own."""
+        fields = [declared(FitOptions)[name].name for name in (*_MAPPING_OPTIONS, *_EM_OPTIONS) if name in self.named]
+        return {name: getattr(self.fitting, name) for name in fields}
+
     def given(self, *names: str) -> dict[str, Any]:
         """Those of these options that are not at their defaults."""
         options = changed(self) | {"output": self.output}
@@ -65,12 +85,12 @@ class Request:
 
     def check(self) -> None:
         """Refuse options that contradict each other, or that would have no effect."""
-        for name, value in self.given("min_area", "holdout", "cv").items():
+        for name, value in self.given("min_area", "holdout", "cv", *declared(FitOptions)).items():
             declared(Request)[name].check(value)
-        if not self.given("classes", "train", "model") and self.fitting.classifier != "precomputed":
+        if not self.given("classes", "train", "model") and not self.fitting.takes_probabilities:
             raise HemsegError("say where the classes come from: --train SAMPLES, --classes N, or --model FILE")
         if self.model:
-            usable = ("tile", "seed", *(EM_OPTIONS if self.adapt else ()))
+            usable = (*_MAPPING_OPTIONS, *(_EM_OPTIONS if self.adapt else ()))
             unused = [name for name in ("train", *declared(FitOptions)) if name not in usable]
             self._refuse(unused, "does not go with --model, which is already fitted")
         else:

@@ -10,7 +10,7 @@ from hemseg.io.write.outputs import check_formats
 from hemseg.io.write.targets import check_targets, make_folder
 from hemseg.pipeline.classification import Outcome, run
 from hemseg.pipeline.request import Outputs, Request
-from hemseg.settings import build, declared
+from hemseg.settings import declared
 
 log = logging.getLogger(__name__)
 
@@ -47,4 +47,4 @@ def _request(manifest: Manifest, chosen: dict[str, Any]) -> Request:
         options |= {"train": files.samples, "field": manifest.field, "layer": manifest.layer, "crs": manifest.crs}
     options |= chosen
     output = options.pop("output")
-    return build(Request, options, scenes=files.scene, output=output)
+    return Request.of(files.scene, output, options)

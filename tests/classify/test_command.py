@@ -19,7 +19,6 @@ from hemseg.cli.main import program
 from hemseg.io.write.claims import one_run
 from hemseg.io.write.targets import check_targets
 from tests.helpers import ROOT, UTM, hemseg, read_raster, write_raster
-from tests.rasters.jobs import whole
 from tests.scenes import matched_error, observe, patches, plots, textured
 
 TRUTH = patches(0, (131, 257))
@@ -39,11 +38,11 @@ def classify(line, code=0):
 def test_clusters_come_with_probabilities_entropy_and_a_model_that_repeats_them():
     classify("scene.tif -o map.tif --classes 4 --probabilities p.tif --entropy h.tif --save-model m.json")
     classify("scene.tif -o again.tif --model m.json")
-    labels, chances = read_raster("map.tif"), whole("p.tif")
+    labels, chances = read_raster("map.tif"), read_raster("p.tif") * 1e-3
     assert matched_error(TRUTH, labels) < 0.02
     np.testing.assert_array_equal(read_raster("again.tif"), labels)
     np.testing.assert_allclose(chances.sum(0), 1, atol=2.1e-3)
-    np.testing.assert_allclose(whole("h.tif")[0], stats.entropy(chances), atol=0.015)
+    np.testing.assert_allclose(read_raster("h.tif") * 1e-3, stats.entropy(chances), atol=0.015)
     with rasterio.open("p.tif") as probabilities, rasterio.open("scene.tif") as scene:
         assert probabilities.descriptions == tuple(f"cluster {code}" for code in (1, 2, 3, 4))
         assert (probabilities.crs, probabilities.transform) == (scene.crs, scene.transform)
@@ -153,6 +152,7 @@ def test_held_out_labels_never_reach_the_fit():
         ("flat.tif --classes 3", "only 1 distinct value"),
         ("void.tif --classes 3", "nodata"),
         ("scene.tif", "--train SAMPLES, --classes N, or --model"),
+        ("absent.tif --train mask.tif --classifier forst", "forest"),
         ("scene.tif --classes 300", "2 to 255"),
         ("scene.tif --classes 3 --train mask.tif", "add --report"),
         ("scene.tif --classes 3 --holdout 0.3", "--holdout needs --train"),
@@ -339,3 +339,22 @@ def test_samples_may_lie_in_an_archive_that_gdal_reads(tmp_path):
         archive.write("mask.tif")
     classify(f"scene.tif -o map.tif --train /vsizip/{tmp_path}/samples.zip/mask.tif")
     assert (read_raster("map.tif") != TRUTH).mean() < 0.02
+
+
+def test_smoothing_replaces_a_saved_models_own_even_at_its_default():
+    write_raster("scene.tif", observe(TRUTH, 2))
+    classify("scene.tif -o rough.tif --train mask.tif --smoothing 0 --save-model m.json")
+    classify("scene.tif -o again.tif --model m.json")
+    classify("scene.tif -o smooth.tif --model m.json --smoothing 1")
+    np.testing.assert_array_equal(read_raster("again.tif"), read_raster("rough.tif"))
+    assert (read_raster("smooth.tif") != TRUTH).mean() < (read_raster("rough.tif") != TRUTH).mean() - 0.01
+
+
+@pytest.mark.parametrize("suffix", [".tif", ".zarr", ".nc"])
+def test_observations_count_the_bands_that_each_pixel_had(suffix):
+    values = observe(TRUTH)
+    values[0, 10:30], values[1, 20:40], values[:, 100:, 100:] = np.nan, np.nan, np.nan
+    write_raster("scene.tif", values)
+    classify(f"scene.tif -o map.tif --train mask.tif --observations n{suffix}")
+    with rasterio.open(f"n{suffix}") as file:
+        np.testing.assert_array_equal(file.read(1, masked=True).filled(0), np.isfinite(values).sum(0))
