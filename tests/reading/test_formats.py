@@ -60,7 +60,10 @@ def test_damage_behind_a_vrt_is_refused(tmp_path):
         rasterio.shutil.copy(tmp_path / name, tmp_path / f"{name}.vrt", driver="VRT")
     os.truncate(tmp_path / "b.bsq", 30_000)
     (tmp_path / "a.tif").unlink()
-    for name in ("a.tif", "b.bsq"):
+    rasterio.shutil.copy(write_raster(tmp_path / "c.tif", pixels()), tmp_path / "c.vrt", driver="VRT")
+    other = as_scene(tmp_path / "c.vrt")  # while it is open, GDAL remembers failures
+    assert_array_equal(whole(other), pixels())
+    for name in ("a.tif", "b.bsq") * 5:
         with pytest.raises(HemsegError, match="damaged"):
             whole(tmp_path / f"{name}.vrt")
 

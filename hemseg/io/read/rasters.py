@@ -36,6 +36,9 @@ _UNCHECKED_SUFFIXES = (".bsq", ".bil", ".bip", ".dat", ".img", ".envi", ".nc")
 _REMOTE_ATTEMPTS = 3
 _MAX_IDLE_HANDLES = 192  # below every system's limit on open files
 _idle_handles: WeakSet = WeakSet()
+#: GDAL remembers a source that failed to open by the memory address of its VRT, and then reads it as nodata without a
+#: word. A VRT that has failed is never closed, so that no other can come to have its address.
+_failed_vrts: list[rasterio.DatasetReader] = []
 _gdal_cache = 0
 _opening = Lock()  # warning filters are shared by all threads
 
@@ -185,7 +188,7 @@ class RasterFile(Source):
             try:
                 yield dataset
             except BaseException:
-                dataset.close()
+                _failed_vrts.append(dataset) if self.virtual else dataset.close()
                 raise
             if dataset in _idle_handles or len(_idle_handles) < _MAX_IDLE_HANDLES:
                 _idle_handles.add(dataset)
