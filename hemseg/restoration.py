@@ -4,6 +4,7 @@ import hashlib
 import logging
 import pickle
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,9 +13,10 @@ from hemseg.edges import estimators
 from hemseg.edges.restorer import Restorer, fit_restorer
 from hemseg.errors import HemsegError
 from hemseg.io.read.adapters import as_scene
-from hemseg.tiling.job import Job, Layer, tile_size
+from hemseg.tiling.grid import Window
+from hemseg.tiling.job import Job, Layer, Tile, tile_size
 from hemseg.tiling.sampling import far_apart_first
-from hemseg.tiling.scene import Scene
+from hemseg.tiling.scene import Scene, blank_incomplete
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -39,10 +41,23 @@ def restore(
 ) -> "xr.Dataset":
     """A lazy Dataset of `restored` (band, y, x) and `edges` (y, x), an edge strength from 0 to 1.
 
-    `scene` is a path, NumPy array, DataArray or Dataset. The model is fitted at once, on a few small windows.
-    `estimator` is "em", "sampled", "ambrosio-tortorelli" or "geman-geman". `noise` is a standard deviation in the
-    scene's units, for all bands or for each; it is estimated if not given. `blur` is the standard deviation, in
-    pixels, of a Gaussian blur to undo.
+    The model is fitted at once, on a few small windows. A pixel that lacks some bands is nodata in the result, unless
+    those bands are empty everywhere.
+
+    Parameters
+    ----------
+    scene : a path, a list of paths, a NumPy array, a DataArray or a Dataset.
+    estimator : "em", "sampled", "ambrosio-tortorelli" or "geman-geman".
+    noise : its standard deviation in the scene's units, for all bands or for each. By default it is estimated.
+    blur : the standard deviation, in pixels, of a Gaussian blur to undo.
+    tile : the side of a tile, in pixels. By default, what fits in memory.
+    seed : the seed of every random choice.
+
+    Examples
+    --------
+    >>> result = hemseg.restore("scene.tif")
+    >>> result.restored.dims, result.edges.dims
+    (('band', 'y', 'x'), ('y', 'x'))
     """
     from hemseg.io.read.arrays import to_dataset
 
@@ -62,8 +77,11 @@ def restoration_job(
     """Fit the model, and give the job behind `restore`."""
     _check_settings(estimator, blur, tile)
     levels = None if noise is None else _noise_levels(noise, scene)
-    restorer = fit_restorer(_sample_windows(scene), estimator, levels, blur, seed)
-    _log_fit(restorer, scene, estimated=noise is None)
+    used = _bands_with_data(scene)
+    restorer = fit_restorer(
+        _fitting_windows(scene, used), estimator, None if levels is None else levels[used], blur, seed
+    )
+    _log_fit(restorer, [scene.bands[band] for band in used], estimated=noise is None)
     layers = (
         Layer("restored", "Scene restored with the edge model", bands=scene.bands),
         Layer("edges", "Edge strength, from 0 to 1"),
@@ -71,7 +89,28 @@ def restoration_job(
     # Values, components, signal and their temporaries; deblurring holds twice as many. The halo adds half again.
     floats = (15 if blur else 8) * len(scene.bands) + 24
     settings = hashlib.sha256(pickle.dumps(restorer)).hexdigest()
-    return Job(scene, layers, restorer, settings, tile or tile_size(floats), restorer.halo, step=2)
+    kernel = partial(_restore_tile, restorer, used)
+    return Job(scene, layers, kernel, settings, tile or tile_size(floats), restorer.halo, step=2, takes_gaps=True)
+
+
+def _restore_tile(restorer: Restorer, used: list[int], values: np.ndarray, window: Window) -> Tile:
+    if len(used) == len(values):
+        return restorer(blank_incomplete(values), window)
+    tile = restorer(blank_incomplete(values[used]), window)
+    values[:], values[used] = np.nan, tile["restored"]
+    return tile | {"restored": values}
+
+
+def _bands_with_data(scene: Scene) -> list[int]:
+    """All but the empty bands, such as those on ENVI's bad-band list. Only if there are any is the scene read whole."""
+    found = np.zeros(len(scene.bands), bool)
+    for window in far_apart_first(scene.grid.tiles(tile_size(len(scene.bands)))):
+        found |= ~np.isnan(scene.observations(window)).all((1, 2))
+        if found.all():
+            break
+    if not found.any():
+        raise HemsegError(f"every pixel of {scene.name} is nodata; check its nodata value and any mask")
+    return np.flatnonzero(found).tolist()
 
 
 def _check_settings(estimator: str, blur: float, tile: int | None) -> None:
@@ -100,35 +139,35 @@ def _noise_levels(noise: float | Sequence[float], scene: Scene) -> np.ndarray:
     return np.broadcast_to(levels, len(scene.bands))
 
 
-def _sample_windows(scene: Scene) -> np.ndarray:
-    """(band, window, y, x) values from all over the scene, preferring windows that are neither nodata nor fill."""
+def _fitting_windows(scene: Scene, used: list[int]) -> np.ndarray:
+    """(band, window, y, x) values from all over the scene, preferring windows whose pixels vary."""
     wanted = min(_WINDOWS, _MOST_SAMPLE_VALUES // (len(scene.bands) * _WINDOW_SIDE**2))
     kept: list[tuple[float, np.ndarray]] = []
     for reads, window in enumerate(far_apart_first(scene.grid.tiles(_WINDOW_SIDE)), start=1):
-        values = scene.read(window)
+        values = blank_incomplete(scene.observations(window)[used])
         if not np.isnan(values[0]).all():
-            kept = sorted([*kept, (_liveliness(values), values)], key=lambda pair: -pair[0])[:wanted]
+            kept = sorted([*kept, (_variety(values), values)], key=lambda pair: -pair[0])[:wanted]
         if (len(kept) == wanted and kept[-1][0] == 1) or (kept and reads >= _MOST_READS):
             break
     if not kept:
-        raise HemsegError(f"{scene.name} has no valid pixel; check its nodata value and mask")
-    windows = np.full((len(scene.bands), len(kept), _WINDOW_SIDE, _WINDOW_SIDE), np.nan, np.float32)
+        raise HemsegError(f"{scene.name} has no pixel with a value in every band; restore one date at a time")
+    windows = np.full((len(used), len(kept), _WINDOW_SIDE, _WINDOW_SIDE), np.nan, np.float32)
     for index, (_, values) in enumerate(kept):
         windows[:, index, : values.shape[1], : values.shape[2]] = values
     return windows
 
 
-def _liveliness(values: np.ndarray) -> float:
+def _variety(values: np.ndarray) -> float:
     """From 0 to 1, which it reaches when a quarter of a window's pixels differ from the one before."""
     pixels = values.reshape(len(values), -1)
     differs = ((pixels[:, 1:] > pixels[:, :-1]) | (pixels[:, 1:] < pixels[:, :-1])).any(axis=0)
     return min(1, 4 * int(differs.sum()) / _WINDOW_SIDE**2)
 
 
-def _log_fit(restorer: Restorer, scene: Scene, estimated: bool) -> None:
+def _log_fit(restorer: Restorer, bands: Sequence[str], estimated: bool) -> None:
     noise, scales = restorer.components.noise, restorer.scales
     if estimated and len(noise) <= 16:
-        log.info("Noise: %s", ", ".join(f"{band} {level:.3g}" for band, level in zip(scene.bands, noise, strict=True)))
+        log.info("Noise: %s", ", ".join(f"{band} {level:.3g}" for band, level in zip(bands, noise, strict=True)))
     elif estimated:
         log.info("Noise: %.3g to %.3g over %d bands", noise.min(), noise.max(), len(noise))
     if scales.smoothness:

@@ -8,7 +8,7 @@ from hemseg.edges.field import Domain
 from hemseg.edges.noise import estimate_noise
 from hemseg.kernels.compiled import f32
 
-_TWIN_RESIDUAL = 1e-6
+_COPY_RESIDUAL = 1e-6
 _REACH = 1e6  # noise deviations from the centre; clipping there keeps float32 squares finite
 
 
@@ -72,7 +72,7 @@ def _distinct_bands(covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     A copy carries the same noise as its original, which would pass for signal that the two agree on.
     """
     variance = np.diag(covariance)
-    same = covariance**2 > (1 - _TWIN_RESIDUAL) * np.outer(variance, variance)
+    same = covariance**2 > (1 - _COPY_RESIDUAL) * np.outer(variance, variance)
     source = same.argmax(axis=1)
     distinct = np.unique(source[variance > 0])
     return distinct, (source[:, None] == distinct) * covariance[:, distinct] / variance[distinct]

@@ -19,16 +19,16 @@ class Estimate(NamedTuple):
     """Packed u, and v² on each link."""
 
     signal: np.ndarray
-    intact: np.ndarray
+    squared_edge: np.ndarray
 
 
 Estimator = Callable[[Field], Estimate]
 
 
 def _pixel_sweeps(field: Field) -> Iterator[float]:
-    """Sweep the pixels, pausing between sweeps with the share of the run that is left."""
+    """Sweep the pixels. Between sweeps, yield the share of them that is left, so the caller can update the links."""
     count = _BLUR_SWEEPS if field.domain.blur else _SWEEPS
-    field.spare_steps()
+    field.weaken_steep_links()
     for sweep in range(count):
         if sweep:
             yield 1 - sweep / (count - 1)
@@ -39,20 +39,21 @@ def _pixel_sweeps(field: Field) -> Iterator[float]:
 
 
 def alternating(field: Field, mean_field: bool) -> Estimate:
+    """Update u and v in turn: by mean-field EM, or else by descent on the Ambrosio–Tortorelli functional."""
     for _ in _pixel_sweeps(field):
-        field.settle_links(mean_field)
+        field.update_links(mean_field)
     return Estimate(field.signal, field.edge**2)
 
 
 def gaussian(field: Field) -> Estimate:
-    """With the edge field left at its start: where the search for scales begins."""
+    """Smooth with v held at its start, as a Gaussian prior does. The search for scales begins with this."""
     for _ in _pixel_sweeps(field):
         pass
     return Estimate(field.signal, field.edge**2)
 
 
 def line_process(field: Field) -> Estimate:
-    """Geman and Geman's binary lines, which harden gradually: cutting at once would freeze noise into specks."""
+    """Geman and Geman's binary lines. They start soft, since cutting links at once would turn noise into specks."""
     for left in _pixel_sweeps(field):
         field.cut_links(softness=max(0, 5 * left - 1))
     return Estimate(field.signal, field.weight)
@@ -61,14 +62,14 @@ def line_process(field: Field) -> Estimate:
 def sampled(field: Field, seed: int) -> Estimate:
     """The means of u and v² over a Gibbs chain that starts from the mean-field estimate."""
     alternating(field, mean_field=True)
-    departure, intact = np.zeros_like(field.signal), np.zeros_like(field.edge)
+    departure, squared_edge = np.zeros_like(field.signal), np.zeros_like(field.edge)
     for sweep in range(_BURN_IN + _DRAWS):
         field.sample_pixels(seed, sweep)
         field.sample_links(seed, sweep)
         if sweep >= _BURN_IN:
             departure += field.signal - field.data  # small numbers, which float32 sums well
-            intact += field.weight
-    return Estimate(field.data + departure / _DRAWS, intact / _DRAWS)
+            squared_edge += field.weight
+    return Estimate(field.data + departure / _DRAWS, squared_edge / _DRAWS)
 
 
 def named(seed: int) -> dict[str, Estimator]:

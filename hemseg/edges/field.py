@@ -43,7 +43,7 @@ class Domain:
         return self.lattice.pack(np.stack([rows + self.origin[0], columns + self.origin[1]]))
 
     @cached_property
-    def sharpness(self) -> np.float32:
+    def gram_diagonal(self) -> np.float32:
         """The diagonal of AᵀA, away from borders."""
         return f32((2 * np.sum(self._taps**2) - self._taps[0] ** 2) ** 2 if self.blur else 1)
 
@@ -81,16 +81,16 @@ class Field:
         self.edge = domain.links.copy()
         self.weight = domain.links * (1 + kernels.KAPPA)
         self._smoothness = np.array(scales.smoothness, f32)
-        self._spread = np.zeros_like(domain.valid)
-        self._strain = np.zeros_like(domain.links)
+        self._variances = np.zeros_like(domain.valid)
+        self._step_energy = np.zeros_like(domain.links)
         self._span = domain.lattice.span
         self._previous = data
 
-    def spare_steps(self) -> None:
+    def weaken_steep_links(self) -> None:
         """Weaken the links across steps far above the noise, which the first sweep would smear beyond repair."""
-        faint = np.minimum(self._smoothness, f32(1 / max(len(self.data), 1))) / _STEEP
-        kernels.measure_strain(self.signal, faint, self._spread, f32(0), self._strain, self._span)
-        kernels.settle_links(self.edge, self.weight, self._strain, f32(0), f32(1), f32(0), self._span)
+        weak = np.minimum(self._smoothness, f32(1 / max(len(self.data), 1))) / _STEEP
+        kernels.measure_steps(self.signal, weak, self._variances, f32(0), self._step_energy, self._span)
+        kernels.update_links(self.edge, self.weight, self._step_energy, f32(0), f32(1), f32(0), self._span)
 
     def relax_pixels(self, relaxation: float, momentum: float = 0) -> None:
         """One sweep of both colours. Under blur it works on a bound on the misfit, taken `momentum` steps ahead."""
@@ -102,31 +102,31 @@ class Field:
         for colour in range(2):
             self._relax(data, colour, relaxation)
 
-    def settle_links(self, mean_field: bool) -> None:
+    def update_links(self, mean_field: bool) -> None:
         """One sweep over the links: of mean-field EM, or of Ambrosio–Tortorelli, which has no log term."""
         logs = f32(len(self.data) * mean_field)
-        strain = self._measure(doubt=mean_field)
-        kernels.settle_links(self.edge, self.weight, strain, *self.scales.link_terms, logs, self._span)
+        step_energy = self._measure(with_variance=mean_field)
+        kernels.update_links(self.edge, self.weight, step_energy, *self.scales.link_terms, logs, self._span)
 
     def cut_links(self, softness: float) -> None:
-        """Cut each link whose strain is above β/ℓ, the cost of a line; with `softness`, cut those near it in part."""
-        slack = 1 - self._measure(doubt=False) / f32(self.scales.edge_cost / self.scales.edge_width)
-        intact = np.clip(f32(0.5) + slack / f32(softness), 0, 1) if softness else slack > 0
-        np.multiply(self.domain.links, intact, out=self.weight)
+        """Cut links whose step energy is above β/ℓ, the cost of a line; with `softness`, cut those near it in part."""
+        slack = 1 - self._measure(with_variance=False) / f32(self.scales.edge_cost / self.scales.edge_width)
+        squared_edge = np.clip(f32(0.5) + slack / f32(softness), 0, 1) if softness else slack > 0
+        np.multiply(self.domain.links, squared_edge, out=self.weight)
         np.sqrt(self.weight, out=self.edge)
 
     def sample_pixels(self, seed: int, sweep: int) -> None:
         """Draw every pixel from its conditional distribution."""
         for colour in range(2):
             self._relax(self.data, colour, 1)
-            chance = self.domain.places, seed, self._stream(sweep) + kernels.LINK_STREAMS
-            kernels.shake_pixels(self.signal, self.weight, self._smoothness, colour, *chance, self._span)
+            draws = self.domain.places, seed, self._stream(sweep) + kernels.LINK_STREAMS
+            kernels.draw_pixels(self.signal, self.weight, self._smoothness, colour, *draws, self._span)
 
     def sample_links(self, seed: int, sweep: int) -> None:
         """Take a Metropolis step on every link."""
         prior = *self.scales.link_terms, f32(len(self.data))
-        chance = self.domain.places, seed, self._stream(sweep)
-        kernels.sample_links(self.edge, self.weight, self._measure(doubt=False), *prior, *chance, self._span)
+        draws = self.domain.places, seed, self._stream(sweep)
+        kernels.sample_links(self.edge, self.weight, self._measure(with_variance=False), *prior, *draws, self._span)
 
     def _stream(self, sweep: int) -> int:
         return sweep * (len(self.data) + kernels.LINK_STREAMS)
@@ -134,9 +134,11 @@ class Field:
     def _relax(self, data: np.ndarray, colour: int, relaxation: float) -> None:
         prior = self.weight, self._smoothness
         kernels.relax_pixels(
-            self.signal, data, *prior, self._spread, colour, f32(relaxation), self.domain.sharpness, self._span
+            self.signal, data, *prior, self._variances, colour, f32(relaxation), self.domain.gram_diagonal, self._span
         )
 
-    def _measure(self, doubt: bool) -> np.ndarray:
-        kernels.measure_strain(self.signal, self._smoothness, self._spread, f32(doubt), self._strain, self._span)
-        return self._strain
+    def _measure(self, with_variance: bool) -> np.ndarray:
+        kernels.measure_steps(
+            self.signal, self._smoothness, self._variances, f32(with_variance), self._step_energy, self._span
+        )
+        return self._step_energy

@@ -48,10 +48,10 @@ def _across(edge: np.ndarray, direction: int, colour: int, pitch: int, start: in
 
 
 @inlined
-def _conditional(strain: f32, a: f32, b: f32, c: f32, d: f32, coupling: f32, pull: f32) -> tuple[f32, f32]:
+def _conditional(step_energy: f32, a: f32, b: f32, c: f32, d: f32, coupling: f32, pull: f32) -> tuple[f32, f32]:
     """P and r, where a link's energy is P·v² − 2r·v before the log term; a to d are the links across it."""
     degree = f32(a != 0) + f32(b != 0) + f32(c != 0) + f32(d != 0)
-    return strain + coupling * degree + pull, coupling * (a + b + c + d) + pull
+    return step_energy + coupling * degree + pull, coupling * (a + b + c + d) + pull
 
 
 @kernel
@@ -60,21 +60,21 @@ def relax_pixels(
     data: np.ndarray,
     weight: np.ndarray,
     smoothness: np.ndarray,
-    spread: np.ndarray,
+    variances: np.ndarray,
     colour: int,
     relaxation: f32,
-    sharpness: f32,
+    gram_diagonal: f32,
     span: Span,
 ) -> None:
-    """Move one colour's pixels toward their conditional means, and set `spread` to Σ λ·(conditional variance).
+    """Move one colour's pixels toward their conditional means, and set `variances` to Σ λ·(conditional variance).
 
-    `sharpness` is the diagonal of AᵀA, which is 1 without blur.
+    `gram_diagonal` is the diagonal of AᵀA, which is 1 without blur.
     """
     pitch, first, end = span
     for start in range(first, end, _RUN):
         count = min(_RUN, end - start)
         w_left, w_right, w_up, w_down = _around(weight, colour, pitch, start, count)
-        variance = _run(spread, colour, start, count)
+        variance = _run(variances, colour, start, count)
         for i in range(count):
             variance[i] = 0
         for component in range(len(signal)):
@@ -86,23 +86,28 @@ def relax_pixels(
                 stiffness = scale * (w_left[i] + w_right[i] + w_up[i] + w_down[i])
                 drawn = w_left[i] * left[i] + w_right[i] * right[i] + w_up[i] * up[i] + w_down[i] * down[i]
                 u[i] += relaxation * ((m[i] + scale * drawn) / (f32(1) + stiffness) - u[i])
-                variance[i] += scale / (sharpness + stiffness)
+                variance[i] += scale / (gram_diagonal + stiffness)
 
 
 @kernel
-def measure_strain(
-    signal: np.ndarray, smoothness: np.ndarray, spread: np.ndarray, doubt: f32, strain: np.ndarray, span: Span
+def measure_steps(
+    signal: np.ndarray,
+    smoothness: np.ndarray,
+    variances: np.ndarray,
+    with_variance: f32,
+    step_energy: np.ndarray,
+    span: Span,
 ) -> None:
-    """Set each link's `strain` to Σ λ·(Δu)², plus `doubt` times the spread of its two pixels."""
+    """Set each link's `step_energy` to Σ λ·(Δu)², plus `with_variance` times the `variances` of its two pixels."""
     pitch, first, end = span
     for start in range(first, end, _RUN):
         count = min(_RUN, end - start)
         for colour in range(2):
-            across, along = _run(strain[0], colour, start, count), _run(strain[1], colour, start, count)
-            here = _run(spread, colour, start, count)
-            right, down = _run(spread, colour + 1, start, count), _run(spread, colour + pitch, start, count)
+            across, along = _run(step_energy[0], colour, start, count), _run(step_energy[1], colour, start, count)
+            here = _run(variances, colour, start, count)
+            right, down = _run(variances, colour + 1, start, count), _run(variances, colour + pitch, start, count)
             for i in range(count):
-                across[i], along[i] = doubt * (here[i] + right[i]), doubt * (here[i] + down[i])
+                across[i], along[i] = with_variance * (here[i] + right[i]), with_variance * (here[i] + down[i])
             for component in range(len(signal)):
                 plane, scale = signal[component], smoothness[component]
                 here = _run(plane, colour, start, count)
@@ -114,8 +119,8 @@ def measure_strain(
 
 
 @kernel
-def settle_links(
-    edge: np.ndarray, weight: np.ndarray, strain: np.ndarray, coupling: f32, pull: f32, logs: f32, span: Span
+def update_links(
+    edge: np.ndarray, weight: np.ndarray, step_energy: np.ndarray, coupling: f32, pull: f32, logs: f32, span: Span
 ) -> None:
     """Lower each link's P·v² − 2r·v − (logs/2)·log w, through the bound on the log that is tight at the old v."""
     pitch, start, end = span
@@ -123,10 +128,10 @@ def settle_links(
     for direction in range(2):
         for colour in range(2):
             v, w = _run(edge[direction], colour, start, count), _run(weight[direction], colour, start, count)
-            load = _run(strain[direction], colour, start, count)
+            energy = _run(step_energy[direction], colour, start, count)
             a, b, c, d = _across(edge, direction, colour, pitch, start, count)
             for i in range(count):
-                p, r = _conditional(load[i], a[i], b[i], c[i], d[i], coupling, pull)
+                p, r = _conditional(energy[i], a[i], b[i], c[i], d[i], coupling, pull)
                 old = v[i] * v[i]
                 new = (r + np.sqrt(r * r + f32(2) * p * logs * old / (KAPPA + old))) / (f32(2) * p)
                 present = f32(old > 0)
@@ -134,9 +139,9 @@ def settle_links(
 
 
 @inlined
-def _normal(chance: f32) -> f32:
+def _normal(probability: f32) -> f32:
     """The standard normal quantile, by Giles's polynomials for the inverse error function."""
-    x = min(max(f32(2) * chance - f32(1), f32(-0.9999999)), f32(0.9999999))
+    x = min(max(f32(2) * probability - f32(1), f32(-0.9999999)), f32(0.9999999))
     depth = -_LN2 * log2((f32(1) - x) * (f32(1) + x))
     t = depth - f32(2.5)
     centre = f32(-4.39150654e-06) + t * (f32(-3.5233877e-06) + t * (f32(3.43273939e-07) + t * f32(2.81022636e-08)))
@@ -150,7 +155,7 @@ def _normal(chance: f32) -> f32:
 
 
 @kernel
-def shake_pixels(
+def draw_pixels(
     signal: np.ndarray,
     weight: np.ndarray,
     smoothness: np.ndarray,
@@ -185,7 +190,7 @@ def _both_signs(bias: f32, size: f32) -> f32:
 def sample_links(
     edge: np.ndarray,
     weight: np.ndarray,
-    strain: np.ndarray,
+    step_energy: np.ndarray,
     coupling: f32,
     pull: f32,
     logs: f32,
@@ -204,11 +209,11 @@ def sample_links(
     for direction in range(2):
         for colour in range(2):
             v, w = _run(edge[direction], colour, start, count), _run(weight[direction], colour, start, count)
-            load = _run(strain[direction], colour, start, count)
+            energy = _run(step_energy[direction], colour, start, count)
             a, b, c, d = _across(edge, direction, colour, pitch, start, count)
             y, x = _run(places[0], colour, start, count), _run(places[1], colour, start, count)
             for i in range(count):
-                p, r = _conditional(load[i], a[i], b[i], c[i], d[i], coupling, pull)
+                p, r = _conditional(energy[i], a[i], b[i], c[i], d[i], coupling, pull)
                 size, bias = abs(v[i]), abs(r)
                 mode = (bias + np.sqrt(r * r + f32(2) * p * logs)) / (f32(2) * p)
                 new = mode + _normal(uniform(seed, stream + direction, y[i], x[i])) / np.sqrt(p)

@@ -1,25 +1,25 @@
-"""Each band's noise level, from fine detail in the calmest parts of some windows."""
+"""Each band's noise level, from fine detail in the smoothest parts of some windows."""
 
 import numpy as np
 
 _BLOCK = 8
-_CALM_SHARE = 0.3
+_SMOOTH_SHARE = 0.3
 _FEWEST_BLOCKS = 8
 _MOST_EXPLAINED = 0.9  # of a band's fine detail; past that, the bands likely share their noise too
 _MEDIAN_STEP = 0.9539  # between two standard normal numbers
-_CLEAN = 1e-4  # the noise granted to a band that shows none, as a share of its typical jump
+_CLEAN = 1e-4  # the noise assumed for a band that shows none, as a share of its median step
 
 
 def estimate_noise(windows: np.ndarray) -> np.ndarray:
     """The standard deviation of white noise in each band of (band, window, y, x). No band may be constant."""
     blocks = _whole_blocks(windows)
     # Saturated, filled and noise-free areas repeat their values, and say nothing of the noise elsewhere.
-    lively = np.mean(blocks[..., 1:, 1:] != blocks[..., :-1, :-1], axis=(2, 3)) > 0.5
-    noisy = lively.sum(axis=1) >= max(_FEWEST_BLOCKS, lively.shape[1] / 20)
-    shared = lively[noisy].all(axis=0)
+    varied = np.mean(blocks[..., 1:, 1:] != blocks[..., :-1, :-1], axis=(2, 3)) > 0.5
+    noisy = varied.sum(axis=1) >= max(_FEWEST_BLOCKS, varied.shape[1] / 20)
+    shared = varied[noisy].all(axis=0)
     noise = np.zeros(len(windows))
     if noisy.any() and shared.sum() >= _FEWEST_BLOCKS:
-        noise[noisy] = _own_part(_calm_detail(blocks[np.ix_(noisy, shared)]))
+        noise[noisy] = _own_part(_smooth_detail(blocks[np.ix_(noisy, shared)]))
     for band in np.flatnonzero(noise == 0):
         noise[band] = _from_differences(windows[band])
     return noise
@@ -34,7 +34,7 @@ def _whole_blocks(windows: np.ndarray) -> np.ndarray:
     return blocks[:, ~np.isnan(blocks[:1]).any(axis=(0, 2, 3))]
 
 
-def _calm_detail(blocks: np.ndarray) -> np.ndarray:
+def _smooth_detail(blocks: np.ndarray) -> np.ndarray:
     """(band, sample) high-frequency cosine coefficients of the blocks with the least low-frequency energy.
 
     White noise is independent between the two, so choosing by one does not bias the other.
@@ -46,9 +46,9 @@ def _calm_detail(blocks: np.ndarray) -> np.ndarray:
     order = np.add.outer(frequency, frequency).ravel()
     pixels = (blocks - blocks[..., :1, :1]).reshape(*blocks.shape[:2], -1)
     energy = np.square(pixels @ basis[(order > 0) & (order < _BLOCK)].T, dtype=float).sum(axis=2)
-    unrest = np.mean(energy / np.median(energy, axis=1, keepdims=True), axis=0)
-    calm = np.argsort(unrest, kind="stable")[: max(4 * _FEWEST_BLOCKS, int(_CALM_SHARE * len(unrest)))]
-    return (pixels[:, calm] @ basis[order >= _BLOCK].T).reshape(len(blocks), -1).astype(float)
+    texture = np.mean(energy / np.median(energy, axis=1, keepdims=True), axis=0)
+    smooth = np.argsort(texture, kind="stable")[: max(4 * _FEWEST_BLOCKS, int(_SMOOTH_SHARE * len(texture)))]
+    return (pixels[:, smooth] @ basis[order >= _BLOCK].T).reshape(len(blocks), -1).astype(float)
 
 
 def _own_part(detail: np.ndarray) -> np.ndarray:

@@ -17,13 +17,13 @@ _TUNING_VALUES = 1 << 18
 
 @dataclass(frozen=True)
 class Restorer:
-    """`calm` is the median of v², against which edges are measured: texture and the log term move it away from 1."""
+    """Edges are measured against the median of v², which texture and the log term move away from 1."""
 
     components: Components
     scales: Scales
     estimator: estimators.Estimator
     blur: float
-    calm: float
+    median_squared_edge: float
 
     @property
     def halo(self) -> int:
@@ -34,14 +34,14 @@ class Restorer:
         valid = ~np.isnan(values[0])
         domain = Domain(valid, self.blur, (window.top, window.left))
         data = self.components.of(values, domain)
-        change, intact = self.estimator(Field(data, domain, self.scales))
+        change, squared_edge = self.estimator(Field(data, domain, self.scales))
         change -= data
         values += self.components.in_bands(change, domain)
-        return {"restored": values, "edges": np.where(valid, self._strength(intact, domain), f32(np.nan))}
+        return {"restored": values, "edges": np.where(valid, self._strength(squared_edge, domain), f32(np.nan))}
 
-    def _strength(self, intact: np.ndarray, domain: Domain) -> np.ndarray:
-        """How far the weakest of a pixel's four links has given way, from 0 to 1."""
-        across, along = domain.lattice.unpack(domain.links - np.sqrt(intact / f32(self.calm)))
+    def _strength(self, squared_edge: np.ndarray, domain: Domain) -> np.ndarray:
+        """One less the lowest v on a pixel's four links, relative to the median: 0 for no edge, 1 for a full one."""
+        across, along = domain.lattice.unpack(domain.links - np.sqrt(squared_edge / f32(self.median_squared_edge)))
         strength = np.maximum(np.maximum(across, along), 0)
         np.maximum(strength[:, 1:], across[:, :-1], out=strength[:, 1:])
         np.maximum(strength[1:], along[:-1], out=strength[1:])
@@ -53,15 +53,15 @@ def fit_restorer(windows: np.ndarray, estimator: str, noise: np.ndarray | None, 
     components = find_components(windows, noise)
     named = estimators.named(seed)
     if not len(components.forward):  # every band is constant
-        return Restorer(components, Scales((), 1, 1), named["em"], blur, calm=1)
+        return Restorer(components, Scales((), 1, 1), named["em"], blur, median_squared_edge=1)
     mosaic = _mosaic(windows[:, : max(2, _TUNING_VALUES // windows[:, 0].size)], gap=1 + math.ceil(3.5 * blur))
     domain = Domain(~np.isnan(mosaic[0]), blur)
     data = components.of(mosaic, domain)
     # Mean-field EM approximates the sampled mean, and is far cheaper to try scales on.
     scales = choose_scales(Risk.on(data, domain, seed), named["em" if estimator == "sampled" else estimator])
-    intact = named[estimator](Field(data, domain, scales)).intact[domain.links > 0]
-    calm = float(np.quantile(intact, 0.5, method="higher")) if intact.any() else 1
-    return Restorer(components, scales, named[estimator], blur, calm or 1)
+    squared_edge = named[estimator](Field(data, domain, scales)).squared_edge[domain.links > 0]
+    median_squared_edge = float(np.quantile(squared_edge, 0.5, method="higher")) if squared_edge.any() else 1
+    return Restorer(components, scales, named[estimator], blur, median_squared_edge or 1)
 
 
 def _mosaic(windows: np.ndarray, gap: int) -> np.ndarray:

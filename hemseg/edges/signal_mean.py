@@ -43,10 +43,28 @@ def conditional_mean(
     level: float = 0.9,
     seed: int = 0,
 ) -> Posterior:
-    """Estimate u and v from `data` = `operator` @ u + white noise of standard deviation `noise`.
+    """Estimate u and v from `data` = `operator` @ u + white noise, by sampling their posterior.
 
-    `operator` is (measurement, node). Each chain keeps `sweeps` draws, after a fifth as many that it discards.
     A sweep's cost grows with the cube of the number of measurements, or of nodes if they are fewer.
+
+    Parameters
+    ----------
+    operator : a (measurement, node) matrix.
+    data : the measurements.
+    noise : the standard deviation of a measurement.
+    prior : by default, `EdgePrior()`.
+    sweeps : the draws that each chain keeps, after a fifth as many that it discards.
+    chains : the number of independent chains.
+    level : the probability of the credible bands.
+    seed : the seed of the sampler.
+
+    Examples
+    --------
+    >>> step = [0.0] * 8 + [1.0] * 8
+    >>> operator = hemseg.edges.fourier_blur(16, width=0.01, frequencies=7)
+    >>> mean = hemseg.edges.conditional_mean(operator, operator @ step, noise=0.003, sweeps=200)
+    >>> bool(mean.u[12] - mean.u[4] > 0.9)
+    True
     """
     problem = Problem(operator, data, noise, prior or EdgePrior())
     if sweeps < _FEWEST_SWEEPS or chains < 1:

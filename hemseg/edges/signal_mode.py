@@ -21,7 +21,18 @@ def maximum_a_posteriori(
 ) -> Mode:
     """The lower of two local minima of E, reached from v = 1 and from Ambrosio and Tortorelli's minimum.
 
-    The arguments are those of `conditional_mean`. Without `log_term`, E is Ambrosio and Tortorelli's functional.
+    Parameters
+    ----------
+    operator, data, noise, prior : as in `conditional_mean`.
+    log_term : if false, E is Ambrosio and Tortorelli's functional.
+
+    Examples
+    --------
+    >>> step = [0.0] * 8 + [1.0] * 8
+    >>> operator = hemseg.edges.fourier_blur(16, width=0.01, frequencies=7)
+    >>> mode = hemseg.edges.maximum_a_posteriori(operator, operator @ step, noise=0.003)
+    >>> bool(mode.u[12] - mode.u[4] > 0.9)
+    True
     """
     problem = Problem(operator, data, noise, prior or EdgePrior())
     flat = np.ones(problem.nodes)

@@ -11,7 +11,7 @@ from hemseg.edges.field import Domain, Field, Scales
 from hemseg.kernels.compiled import f32
 from hemseg.tiling.execution import map_threads
 
-_NUDGE = f32(0.25)  # in noise deviations: large enough to feel links that break at a threshold
+_PROBE_STEP = f32(0.25)  # in noise deviations: large enough to feel links that break at a threshold
 _SMOOTHNESS_GRID = np.arange(-10, 8, 2)  # log2 λ
 
 # A point of the search is log2 of: the gain on the Gaussian prior's λ, the pull of v toward 1, the coupling of
@@ -39,8 +39,8 @@ class Risk:
         def fitted(data: np.ndarray) -> np.ndarray:
             return self.domain.blurred(estimator(Field(data, self.domain, scales)).signal)
 
-        plain, nudged = map_threads(fitted, [self.data, self.data + _NUDGE * self.probe])
-        terms = np.square(plain - self.data) + 2 / _NUDGE * self.probe * (nudged - plain)
+        plain, probed = map_threads(fitted, [self.data, self.data + _PROBE_STEP * self.probe])
+        terms = np.square(plain - self.data) + 2 / _PROBE_STEP * self.probe * (probed - plain)
         return terms.sum(axis=(1, 2), dtype=float) / self.domain.valid.sum() - 1
 
 

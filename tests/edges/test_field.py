@@ -27,7 +27,7 @@ def objective(field, valid, mean_field):
     total += scales.edge_cost * (scales.edge_width * pairs + np.nansum((1 - edge) ** 2) / (8 * scales.edge_width))
     if mean_field:
         around = w[0] + w[1] + np.roll(w[0], 1, 1) + np.roll(w[1], 1, 0)
-        total += np.log(field.domain.sharpness + smoothness * around).sum() - len(u) / 2 * np.log(w[links]).sum()
+        total += np.log(field.domain.gram_diagonal + smoothness * around).sum() - len(u) / 2 * np.log(w[links]).sum()
     return total
 
 
@@ -49,7 +49,7 @@ def test_no_sweep_raises_the_objective(shape, blur, mean_field):
     for _ in range(15):
         field.relax_pixels(1 if blur else 1.7)
         history.append(objective(field, valid, mean_field))
-        field.settle_links(mean_field)
+        field.update_links(mean_field)
         history.append(objective(field, valid, mean_field))
     assert np.all(np.diff(history) < 0)
 
@@ -86,7 +86,7 @@ def test_sampled_means_match_quadrature_on_pairs_of_pixels(bands):
 def test_lines_end_binary_and_cut_just_the_step():
     values = np.random.default_rng(0).normal(size=(2, 30, 30)) + 10 * (np.arange(30) > 14)
     field = field_of(values, Scales((10, 10), 20, 1))
-    intact = field.domain.lattice.unpack(estimators.line_process(field).intact)
+    intact = field.domain.lattice.unpack(estimators.line_process(field).squared_edge)
     expected = links_between(np.ones((30, 30), bool))
     expected[0, :, 14] = False
     assert np.array_equal(intact, expected)

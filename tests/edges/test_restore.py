@@ -100,7 +100,7 @@ def test_nodata_stays_put_and_darkens_nothing(options):
 def test_a_small_valid_patch_in_a_large_scene_is_found():
     values = np.full((3, 1500, 1500), np.nan, "float32")
     values[:, 900:1028, 300:428] = NOISY
-    assert restoration_job(as_scene(values)).kernel.components.noise == pytest.approx(0.05, rel=0.1)
+    assert restoration_job(as_scene(values)).kernel.args[0].components.noise == pytest.approx(0.05, rel=0.1)
 
 
 def test_units_constant_bands_and_copies_change_nothing():
@@ -175,6 +175,11 @@ def test_memory_follows_the_tile_at_200_bands():
 def test_bad_settings_are_refused(options, message):
     with pytest.raises(HemsegError, match=message):
         restore(NOISY, **options)
+
+
+def test_an_empty_band_costs_the_others_nothing():
+    result = restored(np.insert(NOISY, 1, np.nan, axis=0))
+    assert np.isnan(result[1]).all() and np.array_equal(result[[0, 2, 3]], restored(NOISY))
 
 
 def test_a_scene_of_nodata_is_refused():
