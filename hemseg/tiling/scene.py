@@ -58,6 +58,8 @@ class Reading:
     resolution_unit: str = ""
     #: False after `--mask none`.
     quality_masks: bool = True
+    #: Whether files under their makers' names are products, in reflectance. For version 1 models they were not.
+    products: bool = False
 
 
 class Scene(ABC):

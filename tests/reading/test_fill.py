@@ -116,6 +116,7 @@ def test_other_true_extremes_are_ground():
         "a coast at sea level": (smooth * 300).clip(0),
         "a probability": (smooth + 0.5).clip(0, 1),
         "an index rounded to 0": smooth.round(1),
+        "an entropy": (np.exp(2.5 * smooth) * (smooth > -0.5) / 3).astype("uint16"),
         "a map of classes": FIELDS * 10,
         "a mask": (FIELDS == 0).astype("uint8") * 255,
         "white roofs": roofs,

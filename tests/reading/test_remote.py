@@ -15,6 +15,7 @@ from hemseg.tiling.grid import Window
 from tests.helpers import hemseg, write_raster
 from tests.products.server import fail, sent, served
 from tests.rasters.jobs import observed, pixels
+from tests.rasters.test_object_storage import bucket, endpoint  # noqa: F401
 
 VALUES = pixels(3, 1024, 1024)
 FAR = Window(800, 300, 900, 400)
@@ -84,3 +85,13 @@ def test_a_failed_run_leaves_no_map(site, tmp_path):
         in hemseg("classify", f"/vsicurl/{url}", "--classes", 2, "-o", tmp_path / "map.tif", code=1).output
     )
     assert not (tmp_path / "map.tif").exists()
+
+
+def test_a_zarr_store_in_a_bucket(bucket, tmp_path):  # noqa: F811
+    array = open_scene(write_raster(tmp_path / "a.tif", pixels(), ("B2", "B3", "B4")))
+    array.to_dataset("band").to_zarr(f"{bucket}/scene.zarr", zarr_format=2)
+    scene = as_scene(f"{bucket}/scene.zarr")
+    assert (scene.bands, scene.grid) == (("B2", "B3", "B4"), as_scene(array).grid)
+    assert_array_equal(observed(scene), pixels())
+    with pytest.raises(HemsegError, match="cannot open s3://"):
+        as_scene(f"{bucket}/none.zarr")

@@ -15,7 +15,7 @@ from hemseg.io.read.bands.dates import date_in
 from hemseg.io.read.options import ReadOptions
 from hemseg.io.read.scenes import open_files
 from hemseg.tiling.scene import Reading
-from tests.helpers import write_raster
+from tests.helpers import read_raster, write_raster
 from tests.products import builders
 from tests.rasters.jobs import observed, pixels
 
@@ -70,6 +70,15 @@ def test_nothing_is_scaled_twice_and_options_win(tmp_path):
 def test_mask_none_is_remembered(tmp_path):
     path = write_raster(tmp_path / "a.tif", np.vstack([pixels(2), pixels(1) % 12]), ("B2", "B3", "SCL"))
     assert_array_equal(observed(opened(path, saved(opened(path, mask="none")))), pixels(2))
+
+
+def test_a_version_1_model_reads_band_files_as_they_are_stored(tmp_path):
+    paths = sorted(builders.landsat(tmp_path).glob("*_SR_B[34].TIF"))
+    stored = np.array([read_raster(path) for path in paths])
+    adapted = saved(opened(paths, Reading()))
+    for scene in (opened(paths, Reading()), as_scene(open_scene(paths), like=Reading()), opened(paths, adapted)):
+        assert_array_equal(observed(scene), stored)
+    assert np.nanmax(observed(paths)) < 1
 
 
 def test_red_is_red_on_every_satellite(tmp_path):

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
+from os import PathLike
+from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
@@ -20,10 +22,9 @@ from hemseg.io.read.coordinates import (
     spatial_dims,
     with_grid_mapping,
 )
-from hemseg.io.read.gaps.counts import log_scene
-from hemseg.io.read.inputs import open_inputs
 from hemseg.io.read.options import ReadOptions
-from hemseg.io.read.scenes import assemble, scene_of_files
+from hemseg.io.read.rasters import is_address
+from hemseg.io.read.scenes import assemble, open_files
 from hemseg.io.read.stack import BandStack
 from hemseg.io.read.variables import variable_bands
 from hemseg.tiling.job import Job
@@ -33,7 +34,7 @@ _DIMS = ("band", "y", "x")
 #: The scenes behind `open_scene`'s arrays, by Dask's name for each, which any change to an array replaces.
 _scenes: WeakValueDictionary[str, Scene] = WeakValueDictionary()
 #: What each of them was opened from, so that a saved model can have them read its own way.
-_origins: WeakKeyDictionary[Scene, tuple[list[Input], ReadOptions]] = WeakKeyDictionary()
+_origins: WeakKeyDictionary[Scene, tuple[list[Any], ReadOptions]] = WeakKeyDictionary()
 
 
 def open_scene(paths: Any, *, chunks: Any = None, **read_options: Any) -> xr.DataArray:
@@ -56,11 +57,10 @@ def open_scene(paths: Any, *, chunks: Any = None, **read_options: Any) -> xr.Dat
     if unknown := sorted(set(read_options) - set(known)):
         raise HemsegError(f"open_scene has no option {unknown[0]!r}; it takes chunks, {', '.join(known)}")
     options = ReadOptions(**read_options)
-    inputs = open_inputs(list(paths) if isinstance(paths, list | tuple) else [paths])
-    scene = scene_of_files(inputs, options, screen=True, like=None)
-    log_scene(scene)
+    paths = list(paths) if isinstance(paths, list | tuple) else [paths]
+    scene = open_files(paths, options)
     values = scene_array(scene, _chunk_sizes(chunks))
-    _scenes[values.name], _origins[scene] = scene, (inputs, options)
+    _scenes[values.name], _origins[scene] = scene, (list(map(_anchored, paths)), options)
     details = {key: [getattr(record, key) for record in scene.records] for key in ("common_name", "date", "side")}
     labels = {"band": list(scene.bands)} | {key: ("band", column) for key, column in details.items() if any(column)}
     attributes: dict[str, Any] = {"_FillValue": np.nan} | ({"nodata": "none"} if options.nodata == "none" else {})
@@ -68,6 +68,11 @@ def open_scene(paths: Any, *, chunks: Any = None, **read_options: Any) -> xr.Dat
     array.name = None  # xarray would take Dask's
     array.encoding["grid_mapping"] = GRID_MAPPING
     return array
+
+
+def _anchored(path: Any) -> Any:
+    """The path as it is now, whatever the working folder becomes."""
+    return Path(path).expanduser().absolute() if isinstance(path, str | PathLike) and not is_address(path) else path
 
 
 def _chunk_sizes(chunks: Any) -> Any:
@@ -83,8 +88,8 @@ def _chunk_sizes(chunks: Any) -> Any:
 def scene_of(items: Sequence[Any], screen: bool, like: Reading | None) -> Scene:
     """The scene in some DataArrays, Datasets or bare arrays on one grid."""
     if len(items) == 1 and (files := _untouched(items[0])):
-        inputs, options = _origins[files]
-        return files if like in (None, Reading(), files.reading) else scene_of_files(inputs, options, screen, like)
+        paths, options = _origins[files]
+        return files if like in (None, files.reading) else open_files(paths, options, screen, like)
     labelled = [
         item
         if isinstance(item, xr.DataArray | xr.Dataset)

@@ -27,6 +27,8 @@ from hemseg.tiling.sampling import sample_cells
 log = logging.getLogger(__name__)
 
 NETCDF_SUFFIXES = (".nc", ".nc4")
+#: A URL as `Path` leaves it, with one slash.
+_ZARR_IN_BUCKET = re.compile(r"(s3|gs|gcs|az|abfs):/(.+\.zarr)")
 #: What a pattern catches beside band files. The first kind are rasters too; of the second, a few are.
 _RASTER_SIDECARS = (".ovr", ".msk", ".aux", ".rrd", ".enp")
 _TEXT_SIDECARS = (
@@ -41,10 +43,11 @@ def is_zarr(path: Path) -> bool:
 
 def file_bands(path: str | Path, colours: bool = False) -> list[Band]:
     """Every band of one file or store, whatever its format. `colours` expands a picture's palette."""
-    if is_zarr(Path(path)) or (Path(path).suffix.lower() in NETCDF_SUFFIXES and Path(path).is_file()):
+    in_bucket = _ZARR_IN_BUCKET.fullmatch(Path(path).as_posix())
+    if in_bucket or is_zarr(Path(path)) or (Path(path).suffix.lower() in NETCDF_SUFFIXES and Path(path).is_file()):
         from hemseg.io.read.variables import stored_bands
 
-        return stored_bands(Path(path))
+        return stored_bands(Path(path), "://".join(in_bucket.groups()) if in_bucket else "")
     if Path(path).is_dir() and Path(path).name.lower().endswith((".zarr", ".zarr.partial")):
         raise HemsegError(f"{path} is not a finished Zarr store; repeat the run that writes it")
     return raster_bands(path, colours)
@@ -84,9 +87,9 @@ def _suffix(path: Any) -> str:
     return Path(file_name(path)).suffix.lower() if isinstance(path, str | PathLike) else ""
 
 
-def open_inputs(paths: Sequence[Any]) -> list[Input]:
+def open_inputs(paths: Sequence[Any], products: bool = True) -> list[Input]:
     """The products and raster files among `paths`. Metadata, notes and previews beside them are skipped."""
-    found = find_products(expand_patterns(paths))
+    found = find_products(expand_patterns(paths)) if products else expand_patterns(paths)
     kept = without_sidecars([each for each in found if not isinstance(each, Product)])
     inputs, skipped, failure = [], [], None
     for each in found:

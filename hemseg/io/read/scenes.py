@@ -31,7 +31,7 @@ from hemseg.tiling.scene import Reading, Scene
 
 log = logging.getLogger(__name__)
 
-_AS_STORED = Reading()
+_AFRESH = Reading(products=True)
 
 
 def open_files(
@@ -42,7 +42,7 @@ def open_files(
     With `screen`, quality bands mask their clouds and are no features; bands of class probabilities need it off.
     With `like`, the files are read as a saved model's were, but for what `options` say.
     """
-    scene = scene_of_files(open_inputs(paths), options, screen, like)
+    scene = scene_of_files(open_inputs(paths, (like or _AFRESH).products), options, screen, like)
     named = (Path(path).resolve() for path in paths if isinstance(path, str | PathLike) and not is_address(path))
     scene.sources = tuple(dict.fromkeys([*scene.sources, *filter(Path.is_file, named)]))  # such as a STAC item
     log_scene(scene)
@@ -67,7 +67,7 @@ def assemble(
     stack: Callable[[str, Grid, Sequence[Band]], BandStack] = BandStack,
 ) -> Scene:
     """Describe, mask, choose and scale the inputs' bands, and lay them on one grid. No pixel is read."""
-    like = like or _AS_STORED
+    like = like or _AFRESH
     aliases = tuple(str(item) for item in options.bands or () if "=" in str(item)) or like.aliases
     bands = with_aliases(all_bands(inputs, options, screen, like), aliases, strict=bool(options.bands))
     masks = chosen_masks(open_masks(options.mask_files), options, sorted({band.date for band in bands if band.date}))
@@ -106,12 +106,13 @@ def assemble(
         resolution=resolution,
         resolution_unit=scene.grid.unit if resolution else "",
         quality_masks=options.quality_masks and like.quality_masks,
+        products=like.products,
     )
     return scene
 
 
 def all_bands(
-    inputs: Sequence[Input], options: ReadOptions, screen: bool = True, like: Reading = _AS_STORED
+    inputs: Sequence[Input], options: ReadOptions, screen: bool = True, like: Reading = _AFRESH
 ) -> list[Band]:
     """Every band that the inputs offer, in the order in which `--bands` numbers them."""
     inputs = described(with_unnamed_fmask(inputs) if screen else inputs, screen)

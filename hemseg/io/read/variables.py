@@ -68,9 +68,9 @@ class LazyVariable(Source):
         try:
             array = self._compute(self.cube(part)) if part.chunks else self.cube(part.load())
         except (OSError, RuntimeError) as error:
-            if not self.files:
+            if not self.address:
                 raise
-            raise damaged(self.files[0], error) from error
+            raise damaged(self.address, error) from error
         places = np.ravel_multi_index(tuple(steps - first[:, None]), tuple(last - first)).tolist()
         return unmasked(array[as_slice(places), :: -1 if self.flipped else 1])
 
@@ -80,7 +80,7 @@ class LazyVariable(Source):
 
     def fingerprint(self) -> str:
         if not self.files:
-            return tokenize(self.variable)
+            return self.address + self.name if self.address else tokenize(self.variable)
         return self.name + stamp([*self.files, *sorted(self.files[0].rglob("*"))])
 
 
@@ -210,9 +210,9 @@ def _axis_labels(array: xr.DataArray, dim: Hashable) -> tuple[bool, list[str]]:
     return values.dtype.kind not in "iu", values.astype(str).tolist()
 
 
-def stored_bands(path: Path) -> list[Band]:
-    """The bands of a NetCDF file or a Zarr store of either format."""
-    data = _open_stored(path)
+def stored_bands(path: Path, url: str = "") -> list[Band]:
+    """The bands of a NetCDF file or a Zarr store of either format, which is on object storage if it has a `url`."""
+    data = _open_stored(path, url)
     bands = variable_bands(data, path.name, stored=True)
     if not bands:
         raise HemsegError(f"{path} has no numeric variable on a grid; give a file of images")
@@ -220,7 +220,7 @@ def stored_bands(path: Path) -> list[Band]:
     # GDAL stores NetCDF rows from the south and shows them from the north; so a converted file keeps its grid.
     flipped = path.is_file() and bool(grid.crs) and grid.transform.e > 0 and not _states_south_up(data)
     for source in {band.source for band in bands}:
-        source.address, source.files = str(path), (path.resolve(),)
+        source.address, source.files, source.costly = url or str(path), () if url else (path.resolve(),), bool(url)
         if flipped and isinstance(source, LazyVariable):
             source.flipped = True
             source.grid = replace(grid, transform=grid.transform * Affine(1, 0, 0, 0, -1, grid.height))
@@ -232,19 +232,24 @@ def _states_south_up(data: xr.Dataset) -> bool:
     return any(transform and transform.e > 0 for transform in transforms)
 
 
-def _open_stored(path: Path) -> xr.Dataset:
-    options: dict[str, Any] = {"engine": "zarr", "consolidated": False} if path.is_dir() else {"engine": "netcdf4"}
-    import_extra(*(("zarr", "zarr") if path.is_dir() else ("netCDF4", "netcdf")))
+def _open_stored(path: Path, url: str) -> xr.Dataset:
+    is_store = bool(url) or path.is_dir()
+    options: dict[str, Any] = {"engine": "zarr", "consolidated": False} if is_store else {"engine": "netcdf4"}
+    import_extra(*(("zarr", "zarr") if is_store else ("netCDF4", "netcdf")))
     if path.is_file():
         check_netcdf(path)
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Object at pam.aux.xml")
-            data = xr.open_dataset(path.resolve(), mask_and_scale=False, decode_timedelta=False, cache=False, **options)
+            data = xr.open_dataset(
+                url or path.resolve(), mask_and_scale=False, decode_timedelta=False, cache=False, **options
+            )
         spatial_dims(data)
+    except ImportError as error:
+        raise HemsegError(f"cannot open {url or path}: {error}") from error
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise HemsegError(
-            f"cannot open {path} as a scene ({error}); either it is damaged or incomplete, "
+            f"cannot open {url or path} as a scene ({error}); either it is damaged or incomplete, "
             "or it lacks variables with named dimensions at its top level"
         ) from error
     # For a store with its bands last, GDAL notes the CRS only in this file.

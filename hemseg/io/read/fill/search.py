@@ -203,12 +203,8 @@ def _lies_anywhere(fill: Fill, read: Read, windows: Sequence[Window], rule: Rule
         close += int(((distance > 0) & (distance < rule.close)).sum())
         beside, close_beside = beside + int((neighbours > 0).sum()), close_beside + int((neighbours < rule.close).sum())
     plentiful = held >= max(256, ground * (0.01 if rule.dark else 0.025))
-    return (
-        plentiful
-        and 0 < beside < 1.3 * held
-        and close_beside / beside < 1.25 * close / ground + 0.02
-        and close < held * 4
-    )
+    in_runs = 0 < beside < 1.3 * held
+    return plentiful and in_runs and close < ground / 10 and close_beside / beside < 1.25 * close / ground + 0.02
 
 
 def known_fill(bands: int) -> Fill:
@@ -266,7 +262,7 @@ def _rule(measured: _Measured, value: float, bands: int, extent: Window) -> Rule
     close = max(0.15 * float(np.median(measured.distances(value))), 1.5 * measured.step)
     dark = value == 0 or value <= measured.limits[0]
     # Beside fill lies any ground, or a blend with it. Only in a picture is a collar along a dark coast to be expected.
-    most_close = 0.5 if bands >= 3 else min(0.5, 0.2 + 2 * float(np.mean(measured.distances(value) < close)))
+    most_close = 0.5 if bands >= 3 else min(0.5, 0.2 + float(np.mean(measured.distances(value) < close)))
     picture, any_shape = bands >= 3, bool(bands >= 3 or inside)
     return Rule(value, close, most_close, Grid(*extent.shape), dark, _is_usual(value), picture, any_shape)
 

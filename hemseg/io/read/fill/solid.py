@@ -48,7 +48,7 @@ class Rule:
     usual: bool
     #: Whether the bands may be a picture's, whose lossy compression blurs the rim of its collar.
     picture: bool
-    #: If not, only compact areas count: bare ground in a map of tree heights is solid too, but ragged.
+    #: If not, only compact areas at the edge count: bare ground in a map of tree heights is solid too, but ragged.
     any_shape: bool
 
     def is_abrupt(self, shapes: _Shapes) -> np.ndarray:
@@ -61,7 +61,7 @@ class Rule:
         else:  # a white roof is as solid and abrupt as a white border, but smaller
             least = min(self.grid.height * self.grid.width / 40, 128**2)
             large = along_edge | (self.usual & (shapes.contact > 0) & (shapes.size >= least))
-        compact = shapes.rim <= 3 * shapes.contact + 5 * np.sqrt(shapes.size)
+        compact = (shapes.contact > 0) & (shapes.rim <= 3 * shapes.contact + 5 * np.sqrt(shapes.size))
         return (large & self.is_abrupt(shapes) & (compact | self.any_shape)) | (
             self.picture & along_edge & shapes.thick
         )
