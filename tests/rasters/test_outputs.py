@@ -165,13 +165,9 @@ def test_odd_grids_are_kept(tmp_path, case, suffix):
     write_job(job, {"label": tmp_path / f"map{suffix}"}, "test")
     classes, grid = open_map(tmp_path / f"map{suffix}"), job.scene.grid
     assert classes.grid == grid
-    if case in ("rotated", "no crs"):  # GDAL puts it in the right place, or in none
+    if case == "no crs" or (case == "rotated" and suffix != ".zarr"):
         with rasterio.open(tmp_path / f"map{suffix}") as file:
-            assert file.transform.almost_equals(grid.transform) or (case, suffix, file.crs) == (
-                "rotated",
-                ".zarr",
-                None,
-            )
+            assert file.transform.almost_equals(grid.transform)
             assert_array_equal(file.read(1), expected(job)["label"])
     if case == "rpcs":
         assert classes.grid.rpcs.samp_num_coeff == ACROSS

@@ -164,8 +164,7 @@ def _metadata(grid: Grid, layer: Layer, chunks: tuple[int, ...]) -> dict[str, by
     attributes = {key: np.asarray(value).tolist() for key, value in stored_attributes(layer, frame).items()}
     attributes |= {"_ARRAY_DIMENSIONS": list(layer_dims(layer))}
     attributes |= {"scale_factor": layer.precision} if layer.precision else {}
-    if grid.crs and "x" in frame.coords:  # without x and y, GDAL would put the pixels at the CRS's origin
-        attributes["_CRS"] = {"wkt": grid.crs.to_wkt()}
+    attributes |= {"_CRS": {"wkt": grid.crs.to_wkt()}} if grid.crs and not grid.gcps else {}  # where GDAL looks
     zarr.open_group(store, mode="r+", zarr_format=2).create_array(
         layer.name,
         shape=(len(layer.bands), *grid.shape) if layer.bands else grid.shape,
