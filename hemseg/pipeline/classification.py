@@ -11,14 +11,12 @@ from hemseg.classifiers.registry import classifier_type
 from hemseg.delivery.models import DeliveredModel
 from hemseg.delivery.sieve import area_units
 from hemseg.errors import HemsegError, SamplesElsewhereError
-from hemseg.io.labels.maps import open_map
 from hemseg.io.labels.samples import open_samples
 from hemseg.io.read.adapters import as_scene
 from hemseg.io.read.inputs import expand_patterns, scene_stem, without_sidecars
 from hemseg.io.read.options import ReadOptions
 from hemseg.io.read.scenes import open_files
 from hemseg.io.write.claims import one_run
-from hemseg.io.write.object_stores import store_url
 from hemseg.io.write.outputs import check_formats, write_job
 from hemseg.io.write.targets import check_targets
 from hemseg.pipeline.publishing import publishable
@@ -241,18 +239,7 @@ def _report(
     options = {"scenes": request.scenes, "output": request.output, "seed": request.fitting.random_state}
     options |= {name: value for name, value in changed(request).items() if name != "overwrite"}
     delivered, settings = _delivered(segmenter, request), publishable(options, Request)
-    report = classification_report(_reopened(map_path), scene, delivered, validation, settings)
+    report = classification_report(map_path, scene, delivered, validation, settings)
     if request.outputs.report:
         report.save(request.outputs.report)
     return report
-
-
-def _reopened(map_path: Path) -> Any:
-    """A map on object storage is read as it was written, since GDAL takes its endpoint from other settings."""
-    if not (url := store_url(map_path)):
-        return map_path
-    import xarray as xr
-
-    classes = open_map(xr.open_zarr(url, decode_coords="all", mask_and_scale=False))
-    classes.name = map_path.name
-    return classes
