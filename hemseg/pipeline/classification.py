@@ -12,7 +12,7 @@ from hemseg.delivery.models import DeliveredModel
 from hemseg.delivery.sieve import area_units
 from hemseg.errors import HemsegError, SamplesElsewhereError
 from hemseg.io.labels.samples import open_samples
-from hemseg.io.read.adapters import as_scene
+from hemseg.io.read.adapters import as_scene, is_file
 from hemseg.io.read.inputs import expand_patterns, scene_stem, without_sidecars
 from hemseg.io.read.options import ReadOptions
 from hemseg.io.read.scenes import open_files
@@ -111,7 +111,7 @@ def _named(pattern: Any, stem: str) -> Any:
 def _open_scenes(request: Request, saved: Segmenter | None) -> list[tuple[str, Scene]]:
     """Each scene, after the name that stands for it in paths."""
     screen = not (saved or request.fitting).takes_probabilities
-    if not all(map(_is_path, request.scenes)):
+    if not all(map(is_file, request.scenes)):
         if unusable := [*changed(request.reading), *request.given("each")]:
             raise HemsegError(f"{flag(unusable[0])} applies to files, but the scene is an array; give its files")
         return [("scene", as_scene(request.scenes[0] if len(request.scenes) == 1 else request.scenes, screen))]

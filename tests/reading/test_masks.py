@@ -143,6 +143,8 @@ def test_layers_that_measure_nothing_on_the_ground_are_no_features_unless_picked
     path = write_raster(tmp_path / "a.tif", pixels(13), others + features)
     assert as_scene(path).bands == features
     assert open_scene(path, bands="AOT,VV").band.values.tolist() == ["AOT", "VV"]
+    preview = write_raster(tmp_path / "site_TCI.tif", pixels(dtype="uint8"))
+    assert as_scene([path, preview]).bands == features and len(as_scene(preview).bands) == 3
     layers = {name: (("y", "x"), pixels(1)[0]) for name in ("sst", "lat", "l2p")}
     data = xr.Dataset(layers)
     data.l2p.attrs["flag_masks"] = [1, 2, 4]

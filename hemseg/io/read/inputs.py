@@ -64,9 +64,9 @@ def expand_patterns(paths: Sequence[Any]) -> list[Any]:
     return expanded
 
 
-def scene_stem(path: str | Path) -> str:
+def scene_stem(path: Any) -> str:
     """The name that stands for a scene in the paths of its outputs."""
-    return Path(file_name(path)).stem
+    return Path(file_name(path)).stem if isinstance(path, str | PathLike) else "scene"
 
 
 def without_sidecars(paths: Sequence[Any]) -> list[Any]:

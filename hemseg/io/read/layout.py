@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from math import ceil, hypot, prod
 
+import numpy as np
 from affine import Affine
 
 from hemseg.errors import HemsegError
@@ -47,22 +48,32 @@ def _kind(each: Input) -> tuple:
 
 def _mosaics(inputs: Sequence[Input], numbers: list[int]) -> list[list[int]]:
     """Files that show the same ground are dates or bands, and files that do not are tiles."""
-    grids = {number: inputs[number].bands[0].source.grid for number in numbers}
+    if len(numbers) == 1:
+        return [numbers]
+    same = _same_ground([inputs[number].bands[0].source.grid for number in numbers])
+    if same.sum() == len(numbers):  # tiles that were flown on different days too, since no ground is seen twice
+        return [numbers]
     mosaics: dict[str, list[list[int]]] = {}
-    for number in numbers:
+    for place, number in enumerate(numbers):
         on_day = mosaics.setdefault(inputs[number].bands[0].date, [])
-        apart = (m for m in on_day if inputs[number].product or not any(_coincide(grids[number], grids[n]) for n in m))
+        apart = (mosaic for mosaic in on_day if inputs[number].product or not same[place, mosaic].any())
         if (mosaic := next(apart, None)) is None:
             on_day.append(mosaic := [])
-        mosaic.append(number)
-    found = [mosaic for on_day in mosaics.values() for mosaic in on_day]
-    pairs = ((a, b) for at, mosaic in enumerate(found) for other in found[:at] for a in mosaic for b in other)
-    # Tiles that were flown on different days are one mosaic, as long as no ground is seen twice.
-    return found if any(_coincide(grids[a], grids[b]) for a, b in pairs) else [numbers]
+        mosaic.append(place)
+    return [[numbers[place] for place in mosaic] for on_day in mosaics.values() for mosaic in on_day]
 
 
-def _coincide(first: Grid, second: Grid) -> bool:
-    return max(_covered(first, second), _covered(second, first)) >= 0.5
+def _same_ground(grids: Sequence[Grid]) -> np.ndarray:
+    """For each pair, whether each covers half of the other, or one lies within the other."""
+    boxes = np.array([Resampler(grids[0], grid).source_box(grid.whole) or (0, 0, 0, 0) for grid in grids], float)
+    starts, stops = boxes[:, :2], boxes[:, 2:]
+    sides = np.minimum(stops, stops[:, None]) - np.maximum(starts, starts[:, None])
+    covered = sides.clip(0).prod(2) / np.maximum((stops - starts).prod(1), 1)
+    return (
+        (np.minimum(covered, covered.T) >= 0.5)
+        | (np.maximum(covered, covered.T) >= 0.9)
+        | np.eye(len(grids), dtype=bool)
+    )
 
 
 def _covered(grid: Grid, by: Grid) -> float:

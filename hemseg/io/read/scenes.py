@@ -13,8 +13,8 @@ from hemseg.io.read.bands.derived import Derivation, Derived
 from hemseg.io.read.bands.describing import Input, described, named
 from hemseg.io.read.bands.matching import is_one_to_one, with_matches
 from hemseg.io.read.bands.names import listing
-from hemseg.io.read.bands.picking import Choice, features, pick, recall, with_aliases
-from hemseg.io.read.bands.units import check_reflectance, check_units, recalled, rescaled, rescalings, with_nodata
+from hemseg.io.read.bands.picking import features, pick, recall, with_aliases
+from hemseg.io.read.bands.units import check_units, recalled, rescaled, rescalings, with_nodata
 from hemseg.io.read.fill.search import known_fill
 from hemseg.io.read.gaps.counts import log_scene, stack_of
 from hemseg.io.read.gaps.masks import chosen_masks, with_masks
@@ -76,22 +76,16 @@ def assemble(
         raise HemsegError(f"{name} has no band but the mask; give the scene's own files too")
 
     choices, matches = _choose(bands, options, like, name)
-    places = list(dict.fromkeys(place for choice in choices for place in choice.places))
-    stored = [bands[place] for place in places]
-    for choice in choices:  # under the names that the model knows
-        if not choice.formula:
-            stored[places.index(choice.places[0])] = replace(bands[choice.places[0]], name=choice.record.name)
+    stored, derivations = _needed(bands, choices)
     nodata, resolution = recalled(options, like, stored)
     members = rescaled(with_nodata(stored, nodata), options, like)
-    check_units(members)
+    check_units(members, derivations)
     if not screen:
         members = [band.each_piece(partial(replace, fill=band.fill or known_fill(len(members)))) for band in members]
 
     scene: Scene = stack(name, *_laid_out(members, masks, resolution, options.aoi, name))
-    if any(choice.formula for choice in choices):
-        for choice in choices:
-            check_reflectance(choice.formula, [members[places.index(place)] for place in choice.places])
-        scene = Derived(scene, [Derivation(c.record, tuple(map(places.index, c.places)), c.formula) for c in choices])
+    if any(derivation.formula for derivation in derivations):
+        scene = Derived(scene, derivations)
     if matches:
         scene = with_matches(scene, like.bands, matches)
     picked = bool(options.bands or like.numbers) and not matches
@@ -111,6 +105,15 @@ def assemble(
     return scene
 
 
+def _needed(bands: Sequence[Band], choices: Sequence[Derivation]) -> tuple[list[Band], list[Derivation]]:
+    """The bands that the choices use, under the names that they were chosen by, and the choices in terms of those."""
+    names = {choice.places[0]: choice.record.name for choice in choices if not choice.formula}
+    used = dict.fromkeys(place for choice in choices for place in choice.places)
+    numbers = {place: number for number, place in enumerate(used)}
+    needed = [replace(bands[place], name=names.get(place, bands[place].name)) for place in used]
+    return needed, [choice._replace(places=tuple(numbers[place] for place in choice.places)) for choice in choices]
+
+
 def all_bands(
     inputs: Sequence[Input], options: ReadOptions, screen: bool = True, like: Reading = _AFRESH
 ) -> list[Band]:
@@ -125,7 +128,7 @@ def all_bands(
 
 def _choose(
     bands: Sequence[Band], options: ReadOptions, like: Reading, name: str
-) -> tuple[list[Choice], list[list[int]] | None]:
+) -> tuple[list[Derivation], list[list[int]] | None]:
     """The bands to read and, unless they are a saved model's own one for one, the places of the model's among them."""
     if like.bands:
         choices, matches = recall(like, bands, pick(options.bands, bands, name) if options.bands else None, name)

@@ -178,27 +178,40 @@ class BandStack(Scene):
         values = np.empty((len(self.bands), *window.shape), np.float32)
         flagged: dict[Band, np.ndarray] = {}
         for group, (places, first) in zip(self.groups, self._places, strict=True):
-            hidden = self._hidden(group, window, flagged) if group.covers(window) else np.True_
-            if hidden is not None and hidden.all():
-                if first:
-                    values[places] = np.nan
-                continue
-            in_place = first and isinstance(places, slice)
-            part = group.read(window, values[places] if in_place else None)
-            if hidden is not None:
-                np.copyto(part, np.nan, where=hidden)
-            if not in_place:
-                values[places] = part if first else np.where(np.isnan(values[places]), part, values[places])
+            if first and (not group.covers(window) or not self._read_group(group, window, values, places, flagged)):
+                values[places] = np.nan
+            elif not first and group.covers(window) and group.footprint:
+                shared = window.overlap(group.footprint)
+                found, held = (
+                    np.empty((len(group.members), *shared.shape), np.float32),
+                    values[:, *shared.within(window)],
+                )
+                if self._read_group(group, shared, found, slice(None), {}):
+                    held[places] = np.where(np.isnan(held[places]), found, held[places])
         return blank_side_only(values, self.side)
 
-    def _hidden(self, group: BandGroup, window: Window, flagged: dict[Band, np.ndarray]) -> np.ndarray | None:
-        """What a group's masks hide. `flagged` keeps each mask's pixels for the next group."""
+    def _read_group(
+        self,
+        group: BandGroup,
+        window: Window,
+        out: np.ndarray,
+        places: slice | list[int],
+        flagged: dict[Band, np.ndarray],
+    ) -> bool:
+        """Put a group at `places` in `out`, unless its masks hide all of it. `flagged` keeps masks for the next."""
         hidden = None
         for mask in group.members[0].masks:
             if mask not in flagged:
                 flagged[mask] = np.isnan(self.masks[mask].read(window)[0])
             hidden = union(hidden, flagged[mask] if flagged[mask].any() else None)
-        return hidden
+        if hidden is not None and hidden.all():
+            return False
+        part = group.read(window, out[places] if isinstance(places, slice) else None)
+        if hidden is not None:
+            np.copyto(part, np.nan, where=hidden)
+        if not isinstance(places, slice):
+            out[places] = part
+        return True
 
     def fingerprint(self) -> str:
         numbers = {source: number for number, source in enumerate(self.origins)}

@@ -1,5 +1,6 @@
 """xarray variables, in memory, on Dask or in a NetCDF file or Zarr store, as sources of bands."""
 
+import re
 import sys
 import warnings
 from collections.abc import Hashable
@@ -252,6 +253,8 @@ def _open_stored(path: Path, url: str) -> xr.Dataset:
             f"cannot open {url or path} as a scene ({error}); either it is damaged or incomplete, "
             "or it lacks variables with named dimensions at its top level"
         ) from error
+    if is_store:  # its variables come in whatever order their folders are listed
+        data = data[sorted(data.data_vars, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(9), str(name)))]
     # For a store with its bands last, GDAL notes the CRS only in this file.
     if (path / "pam.aux.xml").is_file() and (wkt := ElementTree.parse(path / "pam.aux.xml").findtext("Array/SRS")):
         for variable in data.data_vars.values():

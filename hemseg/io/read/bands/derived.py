@@ -1,10 +1,11 @@
 """A scene whose bands are computed from another's."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from hemseg.io.products import Index
 from hemseg.io.read.stack import blank_side_only
 from hemseg.tiling.grid import Window
 from hemseg.tiling.scene import BandRecord, Scene, blank_incomplete
@@ -15,10 +16,12 @@ class Derivation(NamedTuple):
 
     record: BandRecord
     places: tuple[int, ...]
-    formula: Callable[..., np.ndarray] | None = None
+    formula: Index | None = None
 
 
 class Derived(Scene):
+    """Indices of another scene's bands, or its dates standing for a model's."""
+
     def __init__(self, base: Scene, derivations: Sequence[Derivation]) -> None:
         self.base, self.derivations = base, tuple(derivations)
         self.name, self.grid, self.block_shape, self.sources = base.name, base.grid, base.block_shape, base.sources
@@ -42,7 +45,7 @@ class Derived(Scene):
         return array.map_blocks(_derive, derivations=self.derivations, chunks=chunks, meta=np.empty((0, 0, 0), "f"))
 
     def fingerprint(self) -> str:
-        steps = [(places, getattr(formula, "name", None)) for _, places, formula in self.derivations]
+        steps = [(places, formula and formula.name) for _, places, formula in self.derivations]
         return f"{self.base.fingerprint()} {steps}"
 
 

@@ -22,13 +22,14 @@ def _words(pattern: str) -> re.Pattern[str]:
     return re.compile(rf"(?<![a-z0-9])({pattern})(?![a-z0-9])", re.IGNORECASE)
 
 
-#: Flags, previews, and what describes the air or the view.
+#: Flags, and what describes the air or the view.
 _NO_MEASUREMENT = _words(
     r"c?fmask|scl|b?qa\d*|qc|qai|quality|udm2?|msk|(cloud|data)?[ _]?mask|clm|clp|cld|snw|flags?|radsat|reliability"
-    r"|cloud[ _]?prob\w*|tci|pvi|preview|thumb(nail)?|browse|quicklook|aot|aod|(?<!coastal[ _/])aerosol|wvp"
+    r"|cloud[ _]?prob\w*|aot|aod|(?<!coastal[ _/])aerosol|wvp"
     r"|water[ _]?vapou?r|atmos_opacity|[sv][za]a|angles?|(view|sun|solar|sensor|relative)[ _]?(zenith|azimuth)\w*"
     r"|st_(atran|cdist|drad|emis|emsd|trad|urad)"
 )
+_PREVIEW = _words(r"tci|pvi|preview|thumb(nail)?|browse|quicklook")
 _TERRAIN = _words(
     r"(a?g|nasa|cop)?dem\d*|n?dsm|dtm|chm|srtm\w*|elev(ation)?|altitude|heights?|slope|aspect|hillshade|terrain"
     r"|topo(graphy)?|twi|tpi"
@@ -66,6 +67,8 @@ def described(inputs: Sequence[Input], screen: bool) -> list[Input]:
         if len(dates) > 1 or (len(bands) == 1 and stacked):  # beside a series or a stack, the odd one is a side layer
             bands = [replace(band, side=band.side or not (band.date or _is_spectral(each, band))) for band in bands]
         result.append(each._replace(bands=bands))
+    if all(band.side for each in result for band in each.bands):  # terrain by itself is the scene
+        return [each._replace(bands=[replace(band, side=False) for band in each.bands]) for each in result]
     return result
 
 
@@ -82,8 +85,11 @@ def _described(each: Input, screen: bool, dated_folder: bool) -> Input:
         last_word = "".join(words_of(name)[-1:]) if name == each.stem else ""
         common = band.common_name or common_name(name) or common_name(last_word) or sensor_name
         plain = not common and not is_sensor_band(name)
-        side = band.side or (plain and bool(_TERRAIN.search(each.stem if is_placeholder(name) else name)))
-        default = (band.default and not (plain and _NO_MEASUREMENT.search(name))) or not screen
+        title = each.stem if is_placeholder(name) else name
+        side = band.side or (plain and bool(_TERRAIN.search(title)))
+        default = not screen or (
+            band.default and not (plain and (_NO_MEASUREMENT.search(name) or _PREVIEW.search(title)))
+        )
         date = "" if side else date_in(band.name) or band.date or day
         bands.append(replace(band, common_name=common, date=date, side=side, default=bool(default)))
     return each._replace(bands=bands)

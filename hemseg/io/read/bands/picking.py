@@ -1,30 +1,19 @@
 """Choose the bands to read: those that `--bands` names, those that a saved model needs, or all that are features."""
 
-import logging
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 from hemseg.errors import HemsegError
 from hemseg.io.products import Index, find_common_name, find_index
+from hemseg.io.read.bands.derived import Derivation
 from hemseg.io.read.bands.matching import Matches, find_matches
 from hemseg.io.read.bands.names import band_key, common_name, distinct_names, is_placeholder, listing
 from hemseg.io.read.stack import Band
 from hemseg.tiling.scene import BandRecord, Reading
 
-log = logging.getLogger(__name__)
 
-
-class Choice(NamedTuple):
-    """A band of the scene: the one band at `places` among the files', or the `formula` of several."""
-
-    record: BandRecord
-    places: tuple[int, ...]
-    formula: Index | None = None
-
-
-def pick(wanted: Iterable[str | int], bands: Sequence[Band], scene: str) -> list[Choice]:
+def pick(wanted: Iterable[str | int], bands: Sequence[Band], scene: str) -> list[Derivation]:
     """Bands by number from 1, range of numbers, name or common name, and indices by name."""
     choices = []
     for item in (str(item).strip().rpartition("=")[2] for item in wanted):
@@ -46,8 +35,8 @@ def pick(wanted: Iterable[str | int], bands: Sequence[Band], scene: str) -> list
     ]
 
 
-def _plain(places: Iterable[int], bands: Sequence[Band]) -> list[Choice]:
-    return [Choice(bands[place].record, (place,)) for place in places]
+def _plain(places: Iterable[int], bands: Sequence[Band]) -> list[Derivation]:
+    return [Derivation(bands[place].record, (place,)) for place in places]
 
 
 def _places(item: str, bands: Sequence[Band]) -> Sequence[int]:
@@ -69,7 +58,7 @@ def _with_common_name(name: str, bands: Sequence[Band]) -> list[int]:
     return [place for place, band in enumerate(bands) if band.common_name == best.get(band.date)]
 
 
-def _indices(index: Index, bands: Sequence[Band], scene: str) -> list[Choice]:
+def _indices(index: Index, bands: Sequence[Band], scene: str) -> list[Derivation]:
     """The index on each date that has its bands."""
     inputs = [_with_common_name(name, bands) for name in index.bands]
     if missing := [name for name, places in zip(index.bands, inputs, strict=True) if not places]:
@@ -82,7 +71,7 @@ def _indices(index: Index, bands: Sequence[Band], scene: str) -> list[Choice]:
     for day in dates:
         record = BandRecord(f"{day} {index.name}" if len(dates) > 1 else index.name, date=day)
         on_day = ([place for place in places if bands[place].date == day] for places in inputs)
-        choices += [Choice(record, places, index) for places in zip(*on_day, strict=False)]
+        choices += [Derivation(record, places, index) for places in zip(*on_day, strict=False)]
     return choices
 
 
@@ -99,14 +88,15 @@ def with_aliases(bands: Sequence[Band], items: Iterable[str | int], strict: bool
     return bands
 
 
-def features(bands: Sequence[Band]) -> list[Choice]:
-    """The bands that are read by default; all of them, if none is."""
-    return _plain([place for place, band in enumerate(bands) if band.default] or range(len(bands)), bands)
+def features(bands: Sequence[Band]) -> list[Derivation]:
+    """The bands that are read by default; all of them, if that would leave only side layers."""
+    has_features = any(band.default and not band.side for band in bands)
+    return _plain([place for place, band in enumerate(bands) if band.default or not has_features], bands)
 
 
 def recall(
-    like: Reading, bands: Sequence[Band], picked: list[Choice] | None, scene: str
-) -> tuple[list[Choice], Matches]:
+    like: Reading, bands: Sequence[Band], picked: list[Derivation] | None, scene: str
+) -> tuple[list[Derivation], Matches]:
     """The bands that stand for a saved model's, and for each of the model's its places among them."""
     offered = picked or _picked_as_before(like, bands, scene) or _on_offer(like, bands, scene)
     matches = find_matches(like.bands, [choice.record for choice in offered], scene)
@@ -115,7 +105,7 @@ def recall(
     return [offered[place] for place in used], [[renumbered[place] for place in found] for found in matches]
 
 
-def _picked_as_before(like: Reading, bands: Sequence[Band], scene: str) -> list[Choice] | None:
+def _picked_as_before(like: Reading, bands: Sequence[Band], scene: str) -> list[Derivation] | None:
     """Where names cannot tell, files with as many bands as the model's had give the bands with the same numbers."""
     unnamed = any(is_placeholder(band.name) for band in like.bands) or all(is_placeholder(b.name) for b in bands)
     if not (unnamed and like.numbers and like.band_count == len(bands)):
@@ -124,7 +114,7 @@ def _picked_as_before(like: Reading, bands: Sequence[Band], scene: str) -> list[
     return pick(list(dict.fromkeys(items)), bands, scene)
 
 
-def _on_offer(like: Reading, bands: Sequence[Band], scene: str) -> list[Choice]:
+def _on_offer(like: Reading, bands: Sequence[Band], scene: str) -> list[Derivation]:
     """The features, and those other bands and indices that the model names."""
     extra = [place for place, band in enumerate(bands) if not band.default and _is_named(band, like.bands)]
     offered = list(dict.fromkeys([*features(bands), *_plain(extra, bands)]))

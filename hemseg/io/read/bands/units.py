@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from hemseg.errors import HemsegError
 from hemseg.io.products import Index
+from hemseg.io.read.bands.derived import Derivation
 from hemseg.io.read.bands.names import band_key, listing
 from hemseg.io.read.fill.search import Fill
 from hemseg.io.read.options import ReadOptions
@@ -81,8 +82,10 @@ def rescalings(stored: Sequence[Band], scaled: Sequence[Band]) -> tuple[Rescalin
     )
 
 
-def check_units(bands: Sequence[Band]) -> None:
-    """Refuse dates or tiles of which only some could be turned into reflectance."""
+def check_units(bands: Sequence[Band], derivations: Sequence[Derivation]) -> None:
+    """Refuse products of which only some are in reflectance, and indices that need reflectance and lack it."""
+    for _, places, index in derivations:
+        _check_reflectance(index, [bands[place] for place in places])
     pieces = [piece for band in bands for piece in band.pieces]
     raw = [piece for piece in pieces if piece.units == "counts" and piece.scale == 1]
     if raw and any(piece.units == "reflectance" and piece.scale != 1 for piece in pieces):
@@ -92,7 +95,7 @@ def check_units(bands: Sequence[Band]) -> None:
         )
 
 
-def check_reflectance(index: Index | None, bands: Sequence[Band]) -> None:
+def _check_reflectance(index: Index | None, bands: Sequence[Band]) -> None:
     """Refuse to compute an index that has constants in its formula from whole numbers."""
     if index and not index.scale_free and any(band.source.dtype.kind != "f" and band.scale == 1 for band in bands):
         raise HemsegError(

@@ -10,6 +10,7 @@ import numpy as np
 from hemseg.io.products.quality import HLS_FMASK, QA_PIXEL, SCL, Flags
 from hemseg.io.read.bands.describing import Input
 from hemseg.io.read.bands.names import band_key, is_placeholder, is_sensor_band, words_of
+from hemseg.io.read.blocks import GapTest
 from hemseg.io.read.fill.search import Fill
 from hemseg.io.read.stack import Band
 from hemseg.tiling.sampling import sample_cells
@@ -52,9 +53,8 @@ class Flagged:
         return gaps & known
 
 
-def as_mask(band: Band, name: str, test: object) -> Band:
+def as_mask(band: Band, name: str, test: GapTest) -> Band:
     """A band as the mask that hides what `test` flags."""
-    assert callable(test)
     return Band(band.source, band.index, name, date=band.date, flags=test, fill=Fill())
 
 
@@ -87,43 +87,53 @@ def _holds_fmask_codes(band: Band) -> bool:
     return all(np.isin(block.values, (0, 1, 2, 3, 4, 255)).all() for block in blocks)
 
 
+#: A band, by the number of its input and its place there.
+_Place = tuple[int, int]
+
+
 def with_quality_masks(inputs: Sequence[Input]) -> list[Input]:
     """Each band with the quality bands of its own observation as masks."""
-    qualities: dict[str, dict[tuple[int, int], Band]] = {}
-    kinds: dict[tuple, list[tuple[int, int]]] = {}
+    qualities, measurements = _sorted_out(inputs)
+    result = [each._replace(bands=list(each.bands)) for each in inputs]
+    one_date = len({date for date, _ in measurements}) == 1
+    for masks, ((date, _), alike) in product(qualities.values(), measurements.items()):
+        timely = [at for at, mask in masks.items() if mask.date == date or (one_date and not (mask.date and date))]
+        for (number, place), quality in _pairs(inputs, alike, timely):
+            band = result[number].bands[place]
+            result[number].bands[place] = replace(band, masks=(*band.masks, masks[quality]))
+    return result
+
+
+def _sorted_out(inputs: Sequence[Input]) -> tuple[dict[tuple, dict[_Place, Band]], dict[tuple, list[_Place]]]:
+    """The quality bands as masks, by their kind; and the bands that clouds can hide, by their date and kind."""
+    qualities: dict[tuple, dict[_Place, Band]] = {}
+    measurements: dict[tuple, list[_Place]] = {}
     for number, each in enumerate(inputs):
         for place, band in enumerate(() if each.product else each.bands):
             name = each.name_of(band)
             if not band.default and (mask := known_mask(band, name)):
-                qualities.setdefault(mask.name + str("cirrus" in name.casefold()), {})[number, place] = mask
+                qualities.setdefault((mask.name, "cirrus" in name.casefold()), {})[number, place] = mask
             elif band.default and not band.side and not _RADAR & set(words_of(name)):
-                kinds.setdefault(
-                    (band.date, band_key(name) if is_sensor_band(name) else band.common_name or _plain(each, place)), []
-                ).append((number, place))
-    result = [each._replace(bands=list(each.bands)) for each in inputs]
-    dates = {date for date, _ in kinds}
-    for masks, ((date, _), alike) in product(qualities.values(), kinds.items()):
-        eligible = [
-            at for at, mask in masks.items() if mask.date == date or (len(dates) == 1 and not (mask.date and date))
-        ]
-        scores = {(at, mask): _kinship(inputs, at, mask) for at in alike for mask in eligible}
-        for (at, mask), score in scores.items():
-            # Of two undated observations, one may have no quality band; it must not take the other's.
-            rivals = [scores[at, other] for other in eligible] + [scores[other, mask] for other in alike]
-            if score and score == max(rivals):
-                band = result[at[0]].bands[at[1]]
-                result[at[0]].bands[at[1]] = replace(band, masks=(*band.masks, masks[mask]))
-    return result
+                last_word = place if is_placeholder(name) else "".join(words_of(name)[-1:])
+                kind = band_key(name) if is_sensor_band(name) else band.common_name or last_word
+                measurements.setdefault((band.date, kind), []).append((number, place))
+    return qualities, measurements
 
 
-def _plain(each: Input, place: int) -> str | int:
-    """What an index or another band shares with itself in other observations: its name's last word, or its place."""
-    name = each.name_of(each.bands[place])
-    return place if is_placeholder(name) else "".join(words_of(name)[-1:])
+def _pairs(inputs: Sequence[Input], bands: list[_Place], qualities: list[_Place]) -> list[tuple[_Place, _Place]]:
+    """Each band and quality band that suit each other best, so an observation that has none takes no other's."""
+    scores = {(band, quality): _affinity(inputs, band, quality) for band in bands for quality in qualities}
+    best_for_band = {band: max((scores[band, quality] for quality in qualities), default=()) for band in bands}
+    best_for_quality = {quality: max(scores[band, quality] for band in bands) for quality in qualities}
+    return [
+        (band, quality)
+        for (band, quality), score in scores.items()
+        if score and score == best_for_band[band] == best_for_quality[quality]
+    ]
 
 
-def _kinship(inputs: Sequence[Input], band: tuple[int, int], quality: tuple[int, int]) -> tuple[float, ...]:
-    """How surely a quality band belongs to a band's observation; empty if it does not. Both are (input, place)."""
+def _affinity(inputs: Sequence[Input], band: _Place, quality: _Place) -> tuple[float, ...]:
+    """How surely a quality band belongs to a band's observation; empty if it does not."""
     owner, other = inputs[band[0]], inputs[quality[0]]
     own, flags = owner.bands[band[1]], other.bands[quality[1]]
     if band[0] == quality[0]:
