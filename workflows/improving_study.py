@@ -9,6 +9,7 @@ Each folder holds scene.tif. `review` needs a file of polygons there; FOLDER=FIE
 
 import argparse
 import logging
+import warnings
 from pathlib import Path
 
 import geopandas as gpd
@@ -18,8 +19,6 @@ from sklearn.metrics import f1_score
 
 import hemseg
 from hemseg.io.read.adapters import as_scene
-from hemseg.pipeline.review import review
-from hemseg.pipeline.sampling import sample
 
 MISLABELLED, INSPECTED = 0.10, 0.15
 #: Larger scenes are cut to their middle. Classes with few pixels there are left out.
@@ -46,7 +45,7 @@ def share_found(folder: Path, field: str | None, seed: int) -> list[float] | Non
     wrong, classes = random.choice(len(rows), round(MISLABELLED * len(rows)), replace=False), np.unique(labels)
     labels[wrong] = [random.choice(classes[classes != label]) for label in labels[wrong]]
     spoiled = gpd.GeoDataFrame({"class": labels}, geometry=polygons.geometry.array[rows])
-    suspicion = review(folder / "scene.tif", spoiled, seed=seed)["suspicion"].fillna(-1).to_numpy()
+    suspicion = hemseg.review(folder / "scene.tif", spoiled, seed=seed)["suspicion"].fillna(-1).to_numpy()
     return [100 * np.isin(wrong, np.argsort(-suspicion)[: int(np.ceil(INSPECTED * len(rows)))]).mean()]
 
 
@@ -74,7 +73,9 @@ def gains(folder: Path, _: str | None, seed: int) -> list[float] | None:
         if not proposed:
             return random.choice(np.flatnonzero(truth), count, replace=False)
         labellable = np.ma.array(result["label"], mask=truth == 0)
-        places = sample(labellable, uncertain=result["probability"], size=count, seed=int(random.integers(2**31)))
+        places = hemseg.sample(
+            labellable, uncertain=result["probability"], size=count, seed=int(random.integers(2**31))
+        )
         return np.ravel_multi_index((places.geometry.y.astype(int), places.geometry.x.astype(int)), truth.shape)
 
     start = np.concatenate([random.choice(np.flatnonzero(truth == code), 5, replace=False) for code in classes])
@@ -97,6 +98,7 @@ def main() -> None:
     parser.add_argument("--first-seed", type=int, default=0)
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
+    warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
     measure, header = (share_found, ["found, %"]) if arguments.study == "review" else (gains, ["start", *DESIGNS])
     print("| Scene |", " | ".join(header), "|\n|---|" + "--:|" * len(header))
     trials = []

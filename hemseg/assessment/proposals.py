@@ -36,9 +36,13 @@ def propose_points(classes: ClassMap, probabilities: Scene, count: int, seed: in
         raise HemsegError(f"only {len(places)} pixels of {classes.name} lie inside its patches; ask for fewer points")
     second, first = np.partition(means, -2, axis=1)[:, -2:].T
     doubt, random = (1 - first + second).clip(1e-4, 1), np.random.default_rng(seed)
-    drawn = np.argsort(random.exponential(size=len(doubt)) / doubt)[: min(_DRAWN_EACH * count, _MOST_DRAWN)]
+    _, of_class, sizes = np.unique(codes, return_inverse=True, return_counts=True)
+    weights = doubt / sizes[of_class]  # a rare class matters as much as a common one
+    drawn = np.argsort(random.exponential(size=len(doubt)) / weights)[: min(_DRAWN_EACH * count, _MOST_DRAWN)]
     features = np.hstack([np.sqrt(means[drawn]), places[drawn] / np.ptp(places, axis=0).max(initial=1)])
-    clusters = KMeans(count, n_init=1, max_iter=20, random_state=seed % 2**32).fit(features, sample_weight=doubt[drawn])
+    clusters = KMeans(count, n_init=1, max_iter=20, random_state=seed % 2**32).fit(
+        features, sample_weight=weights[drawn]
+    )
     by_typicality = np.argsort(np.linalg.norm(features - clusters.cluster_centers_[clusters.labels_], axis=1))
     members = [drawn[by_typicality[clusters.labels_[by_typicality] == label]] for label in np.unique(clusters.labels_)]
     chosen = _one_of_each(members, places, _SPACING * np.sqrt(np.ptp(places[drawn], axis=0).prod() / count))

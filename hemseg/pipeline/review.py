@@ -116,7 +116,8 @@ def _score(scene: Scene, samples: Samples, folds: int, seed: int) -> SampleScore
 
     def held_out(seed_of_split: int, set_aside: np.ndarray) -> Tally:
         def fit(train: Samples) -> Segmenter:
-            return Segmenter(random_state=seed).fit(scene, WithoutPatches(train, set_aside))
+            # A label is no likelier to be wrong for naming a class that has few samples.
+            return Segmenter(priors="equal", random_state=seed).fit(scene, WithoutPatches(train, set_aside))
 
         # Every sample needs a verdict, so no buffer hides any.
         splits = [split.without_buffer() for split in cross_validation(samples, folds, seed_of_split)]

@@ -12,12 +12,10 @@ from scipy import ndimage
 from scipy.spatial.distance import pdist
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
-from hemseg import HemsegError, assess, classify, open_samples
+from hemseg import HemsegError, assess, classify, open_samples, review, sample
 from hemseg.assessment.signatures import SamplePixels, Signatures, _discriminate, band_gains, band_sets, bands_over_time
 from hemseg.io.read.adapters import as_scene
 from hemseg.legend import Legend
-from hemseg.pipeline.review import review
-from hemseg.pipeline.sampling import sample
 from hemseg.report.charts import signature_charts
 from hemseg.samples.splits import cross_validation
 from hemseg.tiling.scene import BandRecord
