@@ -20,8 +20,8 @@ from hemseg.io.labels.vectors import frame_layer, read_vectors
 from hemseg.io.read.adapters import as_scene, is_xarray
 from hemseg.io.write import geopackage
 from hemseg.io.write.claims import one_run
-from hemseg.io.write.features import to_frame
 from hemseg.io.write.targets import appearing_whole, check_targets
+from hemseg.io.write.vectors import to_frame
 from hemseg.legend import NO_CLASS, Legend
 from hemseg.samples.base import VectorLayer
 

@@ -17,8 +17,8 @@ from hemseg.io.read.adapters import as_scene
 from hemseg.io.read.options import ReadOptions
 from hemseg.io.read.scenes import open_files
 from hemseg.io.write.claims import one_run
-from hemseg.io.write.features import check_layer_name, pixel_points, to_frame, write_layer
 from hemseg.io.write.targets import check_targets
+from hemseg.io.write.vectors import check_layer_name, pixel_points, to_frame, write_layer
 from hemseg.legend import NO_CLASS
 from hemseg.report.tables import suspect_table
 from hemseg.report.text import table_text

@@ -19,8 +19,8 @@ from hemseg.errors import HemsegError, import_extra
 from hemseg.io.labels.maps import ClassMap, open_map
 from hemseg.io.read.adapters import as_scene
 from hemseg.io.write.claims import one_run
-from hemseg.io.write.features import check_layer_name, pixel_points, to_frame, write_layer
 from hemseg.io.write.targets import check_targets
+from hemseg.io.write.vectors import check_layer_name, pixel_points, to_frame, write_layer
 from hemseg.legend import Legend
 from hemseg.report.tables import Table
 from hemseg.report.text import table_text
