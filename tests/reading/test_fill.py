@@ -50,6 +50,7 @@ def nodata(data, **options):
 FILLS = [
     *(("uint16", 0), ("uint16", 1), ("uint16", 65535), ("int16", -9999), ("int16", -32768), ("int16", 32767)),
     *(("int32", 2**31 - 1), ("float32", 0), ("float32", -1), ("float32", -9999), ("float64", 9999), ("int16", -28672)),
+    ("float32", 1e20),
 ]
 
 
@@ -77,6 +78,15 @@ def test_fill_is_found_in_any_units_and_chunks(shape, bands, scale, offset):
     assert_array_equal(nodata(values), SHAPES[shape])
     lazy = as_scene(da.from_array(values, (1, 50, 17))).chunked_observations
     assert_array_equal(lazy.compute(), observed(values))
+
+
+@pytest.mark.parametrize("persisted", [False, True])
+def test_fill_in_a_dask_array_is_found_on_a_cluster(persisted):
+    distributed, values = pytest.importorskip("distributed"), np.where(SHAPES["disc"], 0, ground())
+    with distributed.Client(processes=False, n_workers=1, threads_per_worker=1, dashboard_address="127.0.0.1:0"):
+        array = da.from_array(values, (4, 70, 50)) + 0
+        found = as_scene(array.persist() if persisted else array).chunked_observations.compute()
+    assert_array_equal(found, observed(values))
 
 
 def test_several_fills_and_the_options_that_override_them(tmp_path, caplog):

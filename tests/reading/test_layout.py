@@ -1,6 +1,7 @@
 """One scene from many files: mosaics, other CRSs, side layers and areas of interest."""
 
 import json
+import zipfile
 
 import numpy as np
 import pytest
@@ -115,6 +116,21 @@ def test_an_area_of_interest_clips_the_scene(tmp_path):
         open_scene(path, aoi=write_area(tmp_path / "point.geojson", TRIANGLE.centroid))
     with pytest.raises(HemsegError, match="cannot read the area of interest"):
         open_scene(path, aoi=tmp_path / "none.gpkg")
+
+
+def test_an_area_of_interest_in_the_forms_that_users_save(tmp_path):
+    geopandas = pytest.importorskip("geopandas")
+    path, frame = write_raster(tmp_path / "a.tif", pixels()), geopandas.GeoDataFrame(geometry=[TRIANGLE], crs=32630)
+    for name in ("area.shp", "area.shp.zip", "area.fgb", "area.gpkg"):
+        frame.to_file(tmp_path / name)
+    frame.to_crs(4326).to_file(tmp_path / "doc.kml", driver="KML")
+    with zipfile.ZipFile(tmp_path / "area.kmz", "w") as archive:
+        archive.write(tmp_path / "doc.kml", "doc.kml")
+    frame.buffer(50).to_file(tmp_path / "area.gpkg", layer="wider")
+    for name in ("area.shp", "area.shp.zip", "area.fgb", "area.gpkg:area", "doc.kml", "area.kmz"):
+        assert_array_equal(open_scene(path, aoi=tmp_path / name), open_scene(path, aoi=TRIANGLE))
+    with pytest.raises(HemsegError, match="has the layers area, wider; name one"):
+        open_scene(path, aoi=tmp_path / "area.gpkg")
 
 
 def test_only_the_area_of_interest_is_read(tmp_path, monkeypatch):

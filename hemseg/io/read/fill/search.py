@@ -20,9 +20,9 @@ from hemseg.tiling.sampling import cell_at, far_apart_first, sample_cells
 Read = Callable[[Window], np.ndarray]
 
 #: Values that stand for fill even in one band alone, if they lie far from its others.
-_SENTINELS = (-999, -9999, -32767, -32768, -99999, -(2**31), 32767, 65535, 2**31, 2**32)
+_SENTINELS = (-999, -9999, -32767, -32768, -99999, -(2**31), 32767, 65535, 2**31, 2**32, float(np.float32(1e20)))
 #: The digits of high values that are usual as fill, whatever power of ten they have since been scaled by.
-_HIGH_DIGITS = ("255", "999", "9999", "99999", "32767", "65535", "214748", "429497")
+_HIGH_DIGITS = ("255", "999", "9999", "99999", "32767", "32768", "65535", "214748", "429497")
 #: A scene is looked at whole up to so many pixels and values, and beyond that in so many cells.
 _WHOLE_PIXELS, _WHOLE_VALUES, _CELLS = 1 << 21, 1 << 24, 9
 #: The sample grows, by at most so many cells, until it holds so many measured pixels.
@@ -117,7 +117,8 @@ class _Measured:
         """Whether lying far is enough to make fill of `value`. Saturation lies far too, and so may one band's least."""
         if _is_usual(value) or self.is_drawing:
             return True
-        return value <= self.limits[1] and (bands > 1 or self.distances(value).min() > np.ptp(self.few_high))
+        gap, spread = self.distances(value).min(), np.ptp(self.few_high)
+        return gap > 1e4 * spread if value > self.limits[1] else bands > 1 or gap > spread
 
     def is_far(self, value: float) -> bool:
         """Whether an empty stretch parts `value` from the measurements, which would else run up to it."""

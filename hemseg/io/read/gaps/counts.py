@@ -51,6 +51,8 @@ def count_gaps(scene: Scene, values: int) -> GapCounts:
     """Count in all of the scene if it has no more than so many `values`, and else in cells spread over it."""
     pixels = prod(scene.grid.shape)
     cells = int(np.clip(values // (16 * len(scene.bands) * prod(CELL)), 1, 256))  # each costs a whole block
+    if (stack := stack_of(scene)) and any(reader.on_disk for group in stack.groups for reader, _ in group.runs):
+        cells = max(cells, 9)  # their blocks are kept for the work that follows
     whole = pixels * len(scene.bands) <= values
     windows = scene.grid.tiles(512) if whole else sample_cells(scene.grid.whole, cells)
     nodata, incomplete, by_band, flagged = zip(*map_threads(partial(_count, scene), windows), strict=True)

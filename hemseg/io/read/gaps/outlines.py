@@ -107,7 +107,8 @@ def _read_file(address: str) -> tuple[np.ndarray, str | None, Path]:
             raise HemsegError(f"{path} has the layers {', '.join(layers)}; name one, as in --aoi {path}:{layers[0]}")
         about, _, shapes, _ = pyogrio.raw.read(path, layer=layer or (*layers, 0)[0], columns=[], force_2d=True)
     except (DataSourceError, DataLayerError) as error:
-        raise HemsegError(f"cannot read the area of interest from {path}: {error}") from error
+        cause = str(error).partition("; It might help")[0].rstrip(".")
+        raise HemsegError(f"cannot read the area of interest ({cause}); give a vector file of polygons") from error
     return shapely.from_wkb([] if shapes is None else shapes, on_invalid="ignore"), about["crs"], Path(path)
 
 
