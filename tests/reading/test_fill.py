@@ -177,6 +177,18 @@ def test_fill_that_the_sample_of_a_large_scene_misses(tmp_path, monkeypatch):
         assert_array_equal(np.isnan(scene.read(window)), np.isin(values[:, *window.slices], (0, 65535)))
 
 
+def test_a_dark_lake_that_the_sample_misses_is_ground_in_any_chunks():
+    values = np.tile(ground(2), (1, 20, 20))
+    values[:, 700:790, 1500:1600] = np.random.default_rng(0).normal(-1, 3, (2, 90, 100)).clip(0).round()
+    values[:, 1500:1560, 700:800] = 0
+    scene = as_scene(values)
+    assert dict(scene.groups[0].fill.unmet).keys() == {0, 32767, 65535}
+    rows, columns = np.nonzero(np.isnan(found := observed(scene))[0])
+    assert len(rows) == 60 * 100 and rows.min() == 1500 and columns.min() == 700
+    assert_array_equal(scene.read(Window(701, 1501, 703, 1503)), values[:, 701:703, 1501:1503])
+    assert_array_equal(as_scene(da.from_array(values, (1, 750, 775))).chunked_observations, found)
+
+
 def test_a_sliver_of_ground_in_a_large_empty_tile(tmp_path):
     with rasterio.open(tmp_path / "a.tif", "w", "GTiff", 4000, 4000, 4, dtype="uint16", tiled=True, **UTM) as file:
         file.write(ground().astype("uint16"), window=((0, SIDE), (2800, 2800 + SIDE)))

@@ -14,7 +14,7 @@ import dask.array as da
 import numpy as np
 
 from hemseg.io.read.blocks import MIB, MemorySource
-from hemseg.io.read.fill.search import Fill
+from hemseg.io.read.fill.search import SQUARE, Fill
 from hemseg.io.read.gaps.counts import require_data
 from hemseg.io.read.stack import Band, BandStack, with_sources
 from hemseg.io.read.variables import LazyVariable
@@ -53,6 +53,9 @@ class ChunkedStack(BandStack):
         # Sources are replaced by their numbers, or each task would hold the whole graph that it is part of.
         bands = [with_sources(band, self.origins.index) for band in self.members]
         known = [group.members[0].fill for group in self.groups]
+        if not all(known) and any(size % SQUARE for sizes in chunks for size in sizes[:-1]):
+            # Some fill is judged square by square, and a task sees only its own chunk.
+            chunks = da.core.normalize_chunks([-(-max(sizes) // SQUARE) * SQUARE for sizes in chunks], self.grid.shape)
         return da.map_blocks(
             _observe_chunk,
             *(cube.rechunk((-1, *chunks)) for cube in cubes),

@@ -102,7 +102,7 @@ class BandGroup:
         return out
 
     def physical(self, window: Window, out: np.ndarray | None = None) -> np.ndarray:
-        values = self.fill.blank(self.stored(window, out), window)
+        values = self.fill.blank(self.stored, window, self.extent or window, self.stored(window, out))
         if (self.scale != 1).any():
             values *= self.scale
         if self.offset.any():

@@ -29,6 +29,18 @@ _WHOLE_PIXELS, _WHOLE_VALUES, _CELLS = 1 << 21, 1 << 24, 9
 _MORE_CELLS, _ENOUGH = 32, 4096
 #: A picture with no more levels than this is a drawing or a map of classes, in which every value stands apart.
 _FEW_LEVELS = 16
+#: Fewer pixels of a value than this are chance. A value is solid if this share of its pixels have a like neighbour.
+_FEW_PIXELS, _SOLID_SHARE = 16, 0.9
+#: The measurements begin at their nearest hundredth, and none is near a value beyond half way there, or six levels.
+_BULK, _NEAR_LEVELS = 0.01, 6
+#: Resampling blends fill with the ground, so a few near pixels may be let pass: these shares of its rim and the scene.
+_BLENDED_RIM, _BLENDED_SCENE = 0.02, 2e-4
+#: Ground is close to a value within this share of its median distance.
+_CLOSE = 0.15
+#: Where ground clips, a quarter or more of the value's rim is close. On a blended rim, less than a sixth is.
+_CLOSE_RIM = 0.2
+#: The side of the squares in which a value that the sample did not meet is judged.
+SQUARE = 128
 
 
 @dataclass(frozen=True)
@@ -40,23 +52,49 @@ class Fill:
     #: Bands, each with a value that is fill whatever the other bands hold.
     by_band: tuple[tuple[int, float], ...] = ()
     areas: tuple[Areas, ...] = ()
+    #: Values that ground can clip to but the sample did not meet, each with the distance within which ground is close.
+    #: They are fill but in the squares where such ground lies with them, as in a lake that the sample missed.
+    unmet: tuple[tuple[float, float], ...] = ()
     #: The values that were seen to be fill, for the log.
     seen: tuple[float, ...] = field(default=(), compare=False)
 
-    def blank(self, stored: np.ndarray, window: Window) -> np.ndarray:
-        """Set the fill in the (band, y, x) values of `window` to NaN, in place."""
-        if self.values:
-            least = stored[0].min()
-            probe = stored if np.isnan(least) else stored[0]  # one band rules out most windows
+    def blank(self, read: Read, window: Window, extent: Window, stored: np.ndarray | None = None) -> np.ndarray:
+        """The values of `window` with NaN for fill. If they have been read, give them as `stored`, to be changed."""
+        stored = read(window) if stored is None else stored
+        if candidates := [*self.values, *(value for value, _ in self.unmet)]:
+            probe = stored if np.isnan(stored[0].min()) else stored[0]  # one band rules out most windows
             least, most = np.fmin.reduce(probe, None), np.fmax.reduce(probe, None)
-            for value in self.values:
-                if least <= value <= most and (probe == value).any():
-                    np.copyto(stored, np.nan, where=((stored == value) | np.isnan(stored)).all(0))
+            for value in (value for value in candidates if least <= value <= most and (probe == value).any()):
+                held = ((stored == value) | np.isnan(stored)).all(0)
+                if (close := dict(self.unmet).get(value)) is not None and held.any():
+                    held &= ~_clips_there(read, window, extent, value, close)
+                np.copyto(stored, np.nan, where=held)
         for areas in self.areas:
             areas.blank(stored, window)
         for band, value in self.by_band:
             np.copyto(stored[band], np.nan, where=stored[band] == value)
         return stored
+
+
+def _distance(stored: np.ndarray, value: float) -> np.ndarray:
+    """How far each pixel lies from having `value` in every band."""
+    return np.fmax.reduce(np.abs(stored - np.float32(value)))
+
+
+def _perimeter(mask: np.ndarray) -> int:
+    return sum(int(np.count_nonzero(np.diff(mask, axis=axis))) for axis in (0, 1))
+
+
+def _clips_there(read: Read, window: Window, extent: Window, value: float, close: float) -> np.ndarray:
+    """The pixels of `window` in squares whose ground runs up to `value`."""
+    grid, clips = Grid(extent.bottom, extent.right), np.zeros(window.shape, bool)
+    around = grid.padded(window, 0, SQUARE).overlap(extent)
+    distance = _distance(read(around), value)
+    for square in (tile.overlap(around) for tile in grid.tiles(SQUARE, touching=around)):
+        part = distance[square.within(around)]
+        near = np.count_nonzero((part > 0) & (part < close))
+        clips[square.overlap(window).within(window)] = near > _CLOSE_RIM * _perimeter(part == 0)
+    return clips
 
 
 class _Sample:
@@ -73,8 +111,8 @@ class _Sample:
     def solid_values(self) -> list[float]:
         """Those of the commonest uniform values whose pixels lie side by side, rather than scattered."""
         values, counts = np.unique(_thinned(self.uniform), return_counts=True)
-        common = [float(values[place]) for place in np.argsort(-counts)[:4] if counts[place] >= 16]
-        return [value for value in common if self._joined_share(value) > 0.9]
+        common = [float(values[place]) for place in np.argsort(-counts)[:4] if counts[place] >= _FEW_PIXELS]
+        return [value for value in common if self._joined_share(value) > _SOLID_SHARE]
 
     def _joined_share(self, value: float) -> float:
         masks = [patch == value for patch in self.agreed]
@@ -82,8 +120,7 @@ class _Sample:
         return joined / max(1, sum(np.count_nonzero(m[:-1, :-1]) for m in masks))
 
     def perimeter(self, value: float) -> int:
-        masks = (patch == value for patch in self.agreed)
-        return sum(int(np.count_nonzero(np.diff(mask, axis=axis))) for mask in masks for axis in (0, 1))
+        return sum(_perimeter(patch == value) for patch in self.agreed)
 
     def count(self, value: float) -> int:
         return int(np.count_nonzero(self.uniform == value))
@@ -113,6 +150,9 @@ class _Measured:
         """How far some of the pixels lie from having `value` in every band."""
         return np.maximum(self.few_high - value, value - self.few_low)
 
+    def close_to(self, value: float) -> float:
+        return max(_CLOSE * float(np.median(self.distances(value))), 1.5 * self.step)
+
     def is_suspect(self, value: float, bands: int) -> bool:
         """Whether lying far is enough to make fill of `value`. Saturation lies far too, and so may one band's least."""
         if _is_usual(value) or self.is_drawing:
@@ -124,17 +164,16 @@ class _Measured:
         """Whether an empty stretch parts `value` from the measurements, which would else run up to it."""
         if self.is_drawing:
             return value < 0 and value in _SENTINELS
-        bulk, median = np.quantile(self.distances(value), (0.01, 0.5))
-        reach = max(bulk / 2, 6 * self.step)
+        bulk, median = np.quantile(self.distances(value), (_BULK, 0.5))
+        reach = max(bulk / 2, _NEAR_LEVELS * self.step)
         if max(self.limits[0] - value, value - self.limits[1]) >= reach:
             return True
         distances = np.maximum(self.high - value, value - self.low)
         near = np.sort(distances[distances < reach])
-        # Resampling blends a few pixels on the rim of fill with it.
-        if len(near) <= min(0.02 * self.sample.perimeter(value), 2e-4 * len(distances)):
+        if len(near) <= min(_BLENDED_RIM * self.sample.perimeter(value), _BLENDED_SCENE * len(distances)):
             return True
         # A small lake may be much darker than the bulk of the scene, and still stop well short of the value.
-        return len(near) > 32 and near[0] > max(0.7 * near[32], 0.03 * median, 6 * self.step)
+        return len(near) > 32 and near[0] > max(0.7 * near[32], 0.03 * median, _NEAR_LEVELS * self.step)
 
 
 def _thinned(values: np.ndarray) -> np.ndarray:
@@ -169,14 +208,23 @@ def find_fill(read: Read, extent: Window, search: Search) -> Fill:
     values = tuple(value for value in candidates if measured.is_suspect(value, bands) and measured.is_far(value))
     seen = [value for value in values if value in suspects]
     by_band = _by_band(sample, seen) if bands > 1 else ()
-    fill = Fill(values, by_band, seen=tuple(dict.fromkeys([*seen, *(value for _, value in by_band)])))
+    clipping = () if whole or measured.is_drawing else (0, 255, 32767, 65535)
+    unmet = {value: measured.close_to(value) for value in values if value in clipping and value not in seen}
+    seen += [value for _, value in by_band]
+    fill = Fill(
+        tuple(v for v in values if v not in unmet), by_band, (), tuple(unmet.items()), tuple(dict.fromkeys(seen))
+    )
     for value in () if measured.is_drawing else sorted(set(candidates) - set(values)):
         if value == 0 or not measured.limits[0] < value < measured.limits[1]:
             # Only a closer look finds a missing tile among measurements that resemble it.
             seeds = windows if whole or declared else [*windows, *_closer_look(extent, round(64 * share))]
             rule = _rule(measured, value, bands, extent)
             fill = _with_areas(fill, read, extent, seeds, rule)
-            if rule.usual and value in suspects and _lies_anywhere(fill, read, windows, rule):
+            if (
+                rule.usual
+                and value in suspects
+                and _lies_anywhere([fill.blank(read, w, extent) for w in windows], rule)
+            ):
                 fill = replace(fill, values=(*fill.values, value), seen=(*fill.seen, value))
     return fill
 
@@ -190,14 +238,13 @@ def _first_look(extent: Window, search: Search) -> list[Window]:
     return [*sample_cells(extent, count), *corners * (count > 1 or not search.declared)]
 
 
-def _lies_anywhere(fill: Fill, read: Read, windows: Sequence[Window], rule: Rule) -> bool:
+def _lies_anywhere(patches: Sequence[np.ndarray], rule: Rule) -> bool:
     """Whether much of the value is left, in runs whose neighbours are like any other pixel, as scan-line gaps are.
 
     Where ground clips to a value, the pixels beside it come closer to that value than others do.
     """
     held = ground = close = beside = close_beside = 0
-    for window in windows:
-        distance = np.fmax.reduce(np.abs(fill.blank(read(window), window) - np.float32(rule.value)))
+    for distance in (_distance(patch, rule.value) for patch in patches):
         pairs = (distance[1:], distance[:-1]), (distance[:, 1:], distance[:, :-1])
         neighbours = np.concatenate([(a + b)[(a == 0) != (b == 0)] for a, b in pairs])
         held, ground = held + int((distance == 0).sum()), ground + int((distance > 0).sum())
@@ -231,7 +278,7 @@ def _read_enough(read: Read, windows: Sequence[Window], more: Sequence[Window]) 
 def _repeated_ends(sample: _Sample) -> list[float]:
     """The least and greatest values, if many pixels have them in every band."""
     ends = {float(np.fmin.reduce(sample.low)), float(np.fmax.reduce(sample.high))}
-    return sorted(end for end in ends if sample.count(end) >= 16)
+    return sorted(end for end in ends if sample.count(end) >= _FEW_PIXELS)
 
 
 def _by_band(sample: _Sample, fills: Sequence[float]) -> tuple[tuple[int, float], ...]:
@@ -260,14 +307,14 @@ def _closer_look(extent: Window, count: int) -> list[Window]:
 def _rule(measured: _Measured, value: float, bands: int, extent: Window) -> Rule:
     # Values do not clip at 0 if they lie on both sides of it, as an index's do.
     inside = min(np.mean(measured.few_low > value), np.mean(measured.few_high < value)) > 0.01
-    close = max(0.15 * float(np.median(measured.distances(value))), 1.5 * measured.step)
+    close = measured.close_to(value)
     dark = value == 0 or value <= measured.limits[0]
     # Beside fill lies any ground, or a blend with it. Only in a picture is a collar along a dark coast to be expected.
-    most_close = 0.5 if bands >= 3 else min(0.5, 0.2 + float(np.mean(measured.distances(value) < close)))
+    most_close = 0.5 if bands >= 3 else min(0.5, _CLOSE_RIM + float(np.mean(measured.distances(value) < close)))
     picture, any_shape = bands >= 3, bool(bands >= 3 or inside)
     return Rule(value, close, most_close, Grid(*extent.shape), dark, _is_usual(value), picture, any_shape)
 
 
 def _with_areas(fill: Fill, read: Read, extent: Window, seeds: Sequence[Window], rule: Rule) -> Fill:
-    areas = find_areas(lambda window: fill.blank(read(window), window), extent, seeds, rule)
+    areas = find_areas(lambda window: fill.blank(read, window, extent), extent, seeds, rule)
     return replace(fill, areas=(*fill.areas, areas), seen=(*fill.seen, rule.value)) if areas.cells else fill
