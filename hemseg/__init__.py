@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from hemseg.io.labels.samples import open_samples
     from hemseg.io.read.arrays import open_scene
     from hemseg.pipeline.assessment import assess
+    from hemseg.pipeline.change import detect_change
     from hemseg.pipeline.classification import classify
     from hemseg.pipeline.info import info
     from hemseg.pipeline.polygons import polygons
@@ -24,6 +25,7 @@ __all__ = [
     "Segmenter",
     "assess",
     "classify",
+    "detect_change",
     "edges",
     "info",
     "open_samples",
@@ -41,6 +43,7 @@ _HOMES = {
     "Segmenter": "segmenter",
     "assess": "pipeline.assessment",
     "classify": "pipeline.classification",
+    "detect_change": "pipeline.change",
     "info": "pipeline.info",
     "open_samples": "io.labels.samples",
     "open_scene": "io.read.arrays",

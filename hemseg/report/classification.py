@@ -101,7 +101,7 @@ def _panels(job: Job, legend: Legend, counts: Counts, validation: Validation | N
     whole = grid.height * grid.width <= _MOST_PICTURED
     window = grid.whole if whole else _busiest_window(codes, legend, step, grid)
     series = bands_over_time(job.scene.records)
-    names = _display_bands(list(series))
+    names = display_bands(list(series))
     shown = _picture_layers(job, window, [series[name] for name in names])
     part = "" if whole else f"The outlined part, {window.shape[1]} × {window.shape[0]} px. "
     seen_as = f"{', '.join(names)} as red, green and blue" if len(set(names)) > 1 else f"{names[0]} in grey"
@@ -137,7 +137,7 @@ def _busiest_window(codes: np.ndarray, legend: Legend, step: int, grid: Grid) ->
     )
 
 
-def _display_bands(names: list[str]) -> list[str]:
+def display_bands(names: list[str]) -> list[str]:
     """Red, green and blue if the names tell which they are; else three bands spread over the scene's."""
     for patterns in (("red", "green", "blue"), ("b0?4", "b0?3", "b0?2")):
         found = [[name for name in names if re.fullmatch(rf"(.*_)?{each}", name, re.I)] for each in patterns]

@@ -25,7 +25,7 @@ _HEADLINES = ("overall_accuracy", "macro_f1", "context_gain", "calibration_error
 def report_html(findings: Findings, panels: Sequence[Panel], plots: Sequence[charts.Chart], whole_page: bool) -> str:
     """A whole page, or a fragment for a notebook."""
     figures, scored = findings.figures, findings.design is not None
-    return _render(
+    return render(
         "page.html" if whole_page else "report.html",
         findings=findings,
         plain=findings.to_dict(),
@@ -53,10 +53,10 @@ def report_html(findings: Findings, panels: Sequence[Panel], plots: Sequence[cha
 def model_html(legend: Legend, bands: Sequence[str], means: np.ndarray, facts: Mapping[str, Any]) -> str:
     """A fitted model for a notebook: its (class, band) means as spectra, and `facts` as a list."""
     chart = charts.spectra(Signatures(legend, [BandRecord(name) for name in bands], means))
-    return _render("model.html", legend=legend, bands=bands, chart=chart, facts=facts)
+    return render("model.html", legend=legend, bands=bands, chart=chart, facts=facts)
 
 
-def _render(template: str, **values: Any) -> str:
+def render(template: str, **values: Any) -> str:
     return _environment().get_template(template).render(values)
 
 

@@ -1,0 +1,239 @@
+"""What became what, from samples of the first date alone.
+
+With a and b the two dates' class probabilities at a pixel, and c the probability that its ground was disturbed,
+
+    P(from i to j | data) ∝ a[i] · b[j] · ((1 - c) · [i = j] + c · T[i, j]).
+
+So the dates must agree on a class unless the detector saw change. EM learns T, the probability that disturbed ground
+of class i ends as j. Undisturbed ground, labelled by the first date's model, trains the second date's.
+"""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from math import lcm
+from typing import Any
+
+import numpy as np
+
+from hemseg.change.comparison import MAX_SHIFT
+from hemseg.change.detector import Detector, class_layers
+from hemseg.change.pair import Pair
+from hemseg.kernels.compiled import f32, kernel
+from hemseg.learning.fitting import fit_model
+from hemseg.learning.options import FitOptions
+from hemseg.legend import MAX_CLASSES, Legend, listed
+from hemseg.model.model import Model
+from hemseg.samples.base import CELL, UNLABELLED, Samples
+from hemseg.samples.masks import Mask, mask_samples
+from hemseg.tiling.execution import map_tiles
+from hemseg.tiling.grid import Window
+from hemseg.tiling.job import Job, Layer, Tile, tile_size
+from hemseg.tiling.sampling import far_apart_first
+
+log = logging.getLogger(__name__)
+
+Kernel = Callable[[np.ndarray, Window], Tile]
+
+#: Ground teaches the second date if it is disturbed with less than this probability.
+UNDISTURBED = 0.1
+#: The share of each row of T that is spread evenly, so that a transition which the fit never met can still be mapped.
+EVEN_SHARE = 0.2
+#: No class probability counts as less than this, so that the dates can always agree on something.
+_FLOOR = 1e-4
+#: The fit reads this many cells from all over the scene, beside the cell that holds the most samples of each class.
+_CELLS = 9
+_EM_PIXELS, _MAX_ITER, _TOLERANCE = 50_000, 200, 1e-4
+
+
+@dataclass(frozen=True, eq=False)
+class Transitions:
+    """`table` is T, and `pairs` holds the (from, to) class indices of each class of the map.
+
+    `evidence` is the job that gives a, b and c.
+    """
+
+    detector: Detector
+    evidence: Job
+    classes: Legend
+    table: np.ndarray
+    pairs: np.ndarray
+
+    @property
+    def legend(self) -> Legend:
+        """Unchanged ground is pale, and changed ground has mostly the colour of its new class."""
+        names, colours = self.classes.names, self.classes.colours
+        return Legend(
+            tuple((self.pairs @ [len(names), 1] + 1).tolist()),
+            tuple(f"{names[i]} to {names[j]}" for i, j in self.pairs),
+            tuple(_tinted(colours[j], *(("#ffffff", 0.7) if i == j else (colours[i], 0.2))) for i, j in self.pairs),
+        )
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        rows = zip(self.classes.names, self.table.round(2).tolist(), strict=True)
+        return self.detector.facts | {"where disturbed ground goes, by class": dict(rows)}
+
+    def job(self, pair: Pair, layers: Sequence[str], tile: int | None = None) -> Job:
+        """The work of giving "label" and "probability", and each date's classes as "before" and "after"."""
+        known = class_layers(self.legend) | {name: Layer(name, "class", self.classes) for name in ("before", "after")}
+        outputs, settings = tuple(known[name] for name in layers), repr((self.evidence.settings, self.table.tolist()))
+        side = tile or tile_size(
+            2 * len(pair.bands) + 3 * len(self.classes) + len(self.pairs) * ("probability" in layers)
+        )
+        classify = partial(_classify, self.evidence.kernel, self.table.astype("f"), self.pairs, self._codes(outputs))
+        return Job(pair, outputs, classify, settings, side, self.evidence.halo, self.evidence.step)
+
+    def _codes(self, layers: Sequence[Layer]) -> dict[str, np.ndarray | None]:
+        """Each layer's code for each pair and then for nodata; None for the probabilities."""
+        origins, ends = np.take(self.classes.codes, self.pairs.T)
+        codes = {"label": np.array(self.legend.codes), "before": origins, "after": ends}
+        return {
+            layer.name: None if layer.bands else np.append(codes[layer.name], layer.nodata).astype(layer.dtype)
+            for layer in layers
+        }
+
+
+def _classify(
+    evidence: Kernel,
+    table: np.ndarray,
+    pairs: np.ndarray,
+    codes: Mapping[str, np.ndarray | None],
+    values: np.ndarray,
+    window: Window,
+) -> Tile:
+    first, second, disturbed = map(np.ascontiguousarray, evidence(values, window).values())
+    found, chances = _joint(first, second, disturbed, table, pairs, "probability" in codes)
+    return {name: chances if lookup is None else lookup.take(found) for name, lookup in codes.items()}
+
+
+def _evidence_job(pair: Pair, detector: Detector, before: Model, after: Model) -> Job:
+    layers = ["probability"]
+    jobs = detector.job(pair, layers), before.job(pair.before, layers), after.job(pair.after, layers)
+    taught = before.legend.indices(np.array(after.legend.codes))
+    evidence = partial(_evidence, [job.kernel for job in jobs], pair.split, taught)
+    halo, step = MAX_SHIFT + max(job.halo for job in jobs), lcm(*(job.step for job in jobs))
+    return Job(pair, (), evidence, " ".join(job.settings for job in jobs), CELL, halo, step)
+
+
+def _evidence(kernels: Sequence[Kernel], split: int, taught: np.ndarray, values: np.ndarray, window: Window) -> Tile:
+    """a and b as (class, y, x), and c as (y, x). The detector runs first, since it registers the dates."""
+    inputs = zip(kernels, (values, values[:split], values[split:]), strict=True)
+    change, first, second = (run(bands, window)["probability"] for run, bands in inputs)
+    if len(second) < len(first):  # for a class that nothing taught, the first date speaks for both
+        known, second = second, first.copy()
+        second[taught] = known
+    return {"first": first, "second": second, "disturbed": change[1]}
+
+
+def _tinted(colour: str, tint: str, share: float) -> str:
+    channels = zip(bytes.fromhex(colour[1:7]), bytes.fromhex(tint[1:7]), strict=True)
+    return "#" + bytes(round(own + share * (other - own)) for own, other in channels).hex()
+
+
+@kernel
+def _joint(
+    first: np.ndarray, second: np.ndarray, disturbed: np.ndarray, table: np.ndarray, pairs: np.ndarray, wanted: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """The (y, x) index of the likeliest pair, or -1 for nodata, and if `wanted` the (pair, y, x) probabilities."""
+    height, width = disturbed.shape
+    found = np.full((height, width), -1, np.int32)
+    chances = np.empty((len(pairs), height if wanted else 1, width), np.float32)
+    best, total = np.empty(width, np.float32), np.empty(width, np.float32)
+    for y in range(height):
+        best[:], total[:] = 0, 0
+        c, indices, row = disturbed[y], found[y], y if wanted else 0
+        for index in range(len(pairs)):
+            i, j = pairs[index, 0], pairs[index, 1]
+            a, b, weights, stays, moves = first[i, y], second[j, y], chances[index, row], f32(i == j), table[i, j]
+            for x in range(width):
+                weights[x] = (a[x] + f32(_FLOOR)) * (b[x] + f32(_FLOOR)) * (stays + c[x] * (moves - stays))
+                total[x] += weights[x]
+            for x in range(width):
+                leads = weights[x] > best[x]
+                indices[x], best[x] = np.int32(index) if leads else indices[x], weights[x] if leads else best[x]
+        for index in range(len(pairs) if wanted else 0):
+            weights = chances[index, row]
+            for x in range(width):
+                weights[x] /= total[x]
+    return found, chances
+
+
+def fit_transitions(pair: Pair, detector: Detector, samples: Samples, seed: int) -> Transitions:
+    options, cells = FitOptions(random_state=seed), _cells_to_read(pair, samples)
+    before = fit_model([pair.before], [samples], options)
+    after = fit_model([pair.after], [_unchanged_samples(pair, detector, before, samples, cells)], options)
+    classes, evidence = before.legend, _evidence_job(pair, detector, before, after)
+    if untaught := [name for name in classes.names if name not in after.legend.names]:
+        log.warning("No unchanged ground shows %s on the second date, so nothing can become that", listed(untaught))
+    parts = map_tiles(partial(_disturbed_pixels, evidence, _EM_PIXELS // len(cells)), cells, "Learning transitions")
+    counts = expected_transitions(*(np.concatenate(each, axis=-1) for each in zip(*parts, strict=True)))
+    return Transitions(detector, evidence, classes, _transition_table(counts), _commonest_pairs(counts))
+
+
+def _commonest_pairs(counts: np.ndarray) -> np.ndarray:
+    """Every (from, to) pair in order, or as many as a map can hold."""
+    ranks = np.argsort(-np.where(np.eye(len(counts)), np.inf, counts), axis=None, kind="stable")
+    if counts.size > MAX_CLASSES:
+        log.warning(
+            "A map holds %d classes, so the rarest of the %d transitions are left out", MAX_CLASSES, counts.size
+        )
+    return np.stack(np.divmod(np.sort(ranks[:MAX_CLASSES]), len(counts)), axis=1)
+
+
+def _unchanged_samples(pair: Pair, detector: Detector, before: Model, drawn: Samples, cells: list[Window]) -> Samples:
+    """Samples of the second date: the first date's classes, wherever the ground in these cells is undisturbed."""
+    jobs = before.job(pair.before, ["label"]), detector.job(pair, ["probability"])
+    codes = map_tiles(partial(_undisturbed_codes, *jobs, before.legend, drawn), cells, "Finding unchanged ground")
+    read = partial(_laid, dict(zip(cells, codes, strict=True)), detector.comparison.shift)
+    mask = Mask("the unchanged ground", pair.grid, read, UNLABELLED, pair.grid.whole)
+    return mask_samples(mask, before.legend, find_crowds=False)
+
+
+def _cells_to_read(pair: Pair, samples: Samples) -> list[Window]:
+    richest = np.argmax(list(samples.counts.values()), axis=0)
+    cells = [list(samples.counts)[index] for index in richest] + far_apart_first(pair.grid.tiles(CELL))[:_CELLS]
+    return list(dict.fromkeys(cells))
+
+
+def _undisturbed_codes(classify: Job, detect: Job, classes: Legend, samples: Samples, cell: Window) -> np.ndarray:
+    """Class codes from the samples, or else from the first date's model; `UNLABELLED` where the ground changed."""
+    drawn = samples.read(cell)
+    codes = np.where(drawn == UNLABELLED, classify.compute(cell)["label"], np.take(samples.legend.codes, drawn))
+    known = np.isin(codes, classes.codes)
+    return np.where(known & (detect.compute(cell)["probability"][1] < UNDISTURBED), codes, UNLABELLED).astype(np.int32)
+
+
+def _laid(cells: Mapping[Window, np.ndarray], shift: tuple[int, int], window: Window) -> np.ndarray:
+    """The cells' codes, where the second date shows their ground."""
+    codes = np.full(window.shape, UNLABELLED, np.int32)
+    for cell, values in cells.items():
+        if min((part := cell.moved(*shift).overlap(window)).shape) > 0:
+            codes[part.within(window)] = values[part.within(cell.moved(*shift))]
+    return codes
+
+
+def _disturbed_pixels(evidence: Job, most: int, cell: Window) -> list[np.ndarray]:
+    """a, b and c at some of the pixels that may be disturbed. The others say nothing of T."""
+    tile = evidence.compute(cell)
+    y, x = np.nonzero(tile["disturbed"] > UNDISTURBED)
+    return [layer[..., y[:: 1 + len(y) // most], x[:: 1 + len(y) // most]] for layer in tile.values()]
+
+
+def expected_transitions(first: np.ndarray, second: np.ndarray, disturbed: np.ndarray) -> np.ndarray:
+    """By EM on (class, pixel) a and b and on c: how many of the pixels were disturbed and went from i to j."""
+    first, second, counts = first.astype(float) + _FLOOR, second.astype(float) + _FLOOR, np.zeros((len(first),) * 2)
+    undisturbed = (1 - disturbed) * (first * second).sum(0)
+    for _ in range(_MAX_ITER):
+        table = _transition_table(counts)
+        totals = undisturbed + disturbed * (first * (table @ second)).sum(0)
+        counts = table * ((first * disturbed / totals) @ second.T)
+        if abs(_transition_table(counts) - table).max() < _TOLERANCE:
+            break
+    return counts
+
+
+def _transition_table(counts: np.ndarray) -> np.ndarray:
+    shares = (counts + 1) / (counts + 1).sum(1, keepdims=True)
+    return (1 - EVEN_SHARE) * shares + EVEN_SHARE / len(counts)
