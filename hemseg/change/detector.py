@@ -12,16 +12,18 @@ from hemseg.change.comparison import Compared, Comparison, fit_comparison, sampl
 from hemseg.change.pair import Pair
 from hemseg.classifiers.mixture import Mixture
 from hemseg.errors import HemsegError
+from hemseg.features.fitting import sample_triples
 from hemseg.inference.calibration import Calibration
 from hemseg.inference.decisions import class_planes, modes, softmax
 from hemseg.inference.hybrid import Prior, pixel_marginals
 from hemseg.kernels.lanes import padded
-from hemseg.learning.sampling import survey_scenes
+from hemseg.learning.extremes import Bounds
 from hemseg.learning.statistics import Moments, Shrinkage
 from hemseg.legend import Legend
 from hemseg.tiling.execution import map_threads
 from hemseg.tiling.grid import Window
 from hemseg.tiling.job import Job, Layer, Tile, tile_size
+from hemseg.tiling.survey import survey
 
 LEGEND = Legend((1, 2), ("no change", "change"), ("#dddddd", "#cc3311"))
 PRECISION = 1e-3
@@ -106,10 +108,10 @@ def class_layers(legend: Legend) -> dict[str, Layer]:
 @threadpool_limits.wrap(1)  # the number of BLAS's threads would change the last digits
 def fit_detector(pair: Pair) -> Detector:
     """Fit to a survey of the pair."""
-    try:
-        arrays = [stack.values for stack in survey_scenes([pair], _SURVEY).stacks]
-    except HemsegError as error:
-        raise HemsegError(f"cannot compare the dates, since a gap on either is nodata: {error}") from error
+    if not (arrays := [stack.values for stack in survey(pair, _SURVEY)]):
+        raise HemsegError(f"in {pair.name}, no pixel has data on both dates; check their clouds, masks and nodata")
+    bounds = Bounds.of(sample_triples(arrays)[0])
+    arrays = [bounds.blank(values) for values in arrays]
     comparison, counted = fit_comparison(arrays, pair.split)
     batches = [(compared, comparison.magnitudes(compared)) for compared in map(comparison.compare, arrays)]
     detector, magnitudes = Detector(comparison), sampled_rows([each for _, each in batches], counted)

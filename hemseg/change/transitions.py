@@ -2,10 +2,11 @@
 
 With a and b the two dates' class probabilities at a pixel, and c the probability that its ground was disturbed,
 
-    P(from i to j | data) ∝ a[i] · b[j] · ((1 - c) · [i = j] + c · T[i, j]).
+    P(from i to j | data) ∝ (1 - c) · [i = j] · √(a[i] · b[i])  +  c · a[i] · T[i, j] · b[j] / s[j].
 
-So the dates must agree on a class unless the detector saw change. EM learns T, the probability that disturbed ground
-of class i ends as j. Undisturbed ground, labelled by the first date's model, trains the second date's.
+On undisturbed ground the dates must agree, and are two looks at one thing. EM learns T, the probability that disturbed
+ground of class i ends as j. It takes the place of s, the second date's class shares, which b holds as its prior.
+Undisturbed ground, labelled by the first date's model, trains the second date's.
 """
 
 import logging
@@ -38,18 +39,19 @@ Kernel = Callable[[np.ndarray, Window], Tile]
 
 #: Ground teaches the second date if it is disturbed with less than this probability.
 UNDISTURBED = 0.1
-#: The share of each row of T that is spread evenly, so that a transition which the fit never met can still be mapped.
-EVEN_SHARE = 0.2
+#: Each row of T keeps this much of s, so that a transition which the fit never met can still be mapped.
+KEPT_SHARE = 0.5
 #: No class probability counts as less than this, so that the dates can always agree on something.
 _FLOOR = 1e-4
 #: The fit reads this many cells from all over the scene, beside the cell that holds the most samples of each class.
 _CELLS = 9
+_LEAST_SHARE, _IMAGINED_PIXELS = 0.005, 100
 _EM_PIXELS, _MAX_ITER, _TOLERANCE = 50_000, 200, 1e-4
 
 
 @dataclass(frozen=True, eq=False)
 class Transitions:
-    """`table` is T, and `pairs` holds the (from, to) class indices of each class of the map.
+    """`table` is T and `shares` is s. `pairs` holds the (from, to) class indices of each class of the map.
 
     `evidence` is the job that gives a, b and c.
     """
@@ -58,6 +60,7 @@ class Transitions:
     evidence: Job
     classes: Legend
     table: np.ndarray
+    shares: np.ndarray
     pairs: np.ndarray
 
     @property
@@ -82,7 +85,8 @@ class Transitions:
         side = tile or tile_size(
             2 * len(pair.bands) + 3 * len(self.classes) + len(self.pairs) * ("probability" in layers)
         )
-        classify = partial(_classify, self.evidence.kernel, self.table.astype("f"), self.pairs, self._codes(outputs))
+        lifts = (self.table / self.shares).astype(np.float32)
+        classify = partial(_classify, self.evidence.kernel, lifts, self.pairs, self._codes(outputs))
         return Job(pair, outputs, classify, settings, side, self.evidence.halo, self.evidence.step)
 
     def _codes(self, layers: Sequence[Layer]) -> dict[str, np.ndarray | None]:
@@ -97,14 +101,14 @@ class Transitions:
 
 def _classify(
     evidence: Kernel,
-    table: np.ndarray,
+    lifts: np.ndarray,
     pairs: np.ndarray,
     codes: Mapping[str, np.ndarray | None],
     values: np.ndarray,
     window: Window,
 ) -> Tile:
     first, second, disturbed = map(np.ascontiguousarray, evidence(values, window).values())
-    found, chances = _joint(first, second, disturbed, table, pairs, "probability" in codes)
+    found, chances = _joint(first, second, disturbed, lifts, pairs, "probability" in codes)
     return {name: chances if lookup is None else lookup.take(found) for name, lookup in codes.items()}
 
 
@@ -134,7 +138,7 @@ def _tinted(colour: str, tint: str, share: float) -> str:
 
 @kernel
 def _joint(
-    first: np.ndarray, second: np.ndarray, disturbed: np.ndarray, table: np.ndarray, pairs: np.ndarray, wanted: bool
+    first: np.ndarray, second: np.ndarray, disturbed: np.ndarray, lifts: np.ndarray, pairs: np.ndarray, wanted: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """The (y, x) index of the likeliest pair, or -1 for nodata, and if `wanted` the (pair, y, x) probabilities."""
     height, width = disturbed.shape
@@ -146,9 +150,10 @@ def _joint(
         c, indices, row = disturbed[y], found[y], y if wanted else 0
         for index in range(len(pairs)):
             i, j = pairs[index, 0], pairs[index, 1]
-            a, b, weights, stays, moves = first[i, y], second[j, y], chances[index, row], f32(i == j), table[i, j]
+            a, b, weights, lift = first[i, y], second[j, y], chances[index, row], lifts[i, j]
             for x in range(width):
-                weights[x] = (a[x] + f32(_FLOOR)) * (b[x] + f32(_FLOOR)) * (stays + c[x] * (moves - stays))
+                both = (a[x] + f32(_FLOOR)) * (b[x] + f32(_FLOOR))
+                weights[x] = c[x] * lift * both + ((f32(1) - c[x]) * np.sqrt(both) if i == j else f32(0))
                 total[x] += weights[x]
             for x in range(width):
                 leads = weights[x] > best[x]
@@ -167,9 +172,11 @@ def fit_transitions(pair: Pair, detector: Detector, samples: Samples, seed: int)
     classes, evidence = before.legend, _evidence_job(pair, detector, before, after)
     if untaught := [name for name in classes.names if name not in after.legend.names]:
         log.warning("No unchanged ground shows %s on the second date, so nothing can become that", listed(untaught))
-    parts = map_tiles(partial(_disturbed_pixels, evidence, _EM_PIXELS // len(cells)), cells, "Learning transitions")
-    counts = expected_transitions(*(np.concatenate(each, axis=-1) for each in zip(*parts, strict=True)))
-    return Transitions(detector, evidence, classes, _transition_table(counts), _commonest_pairs(counts))
+    parts = map_tiles(partial(_some_pixels, evidence, _EM_PIXELS // len(cells)), cells, "Learning transitions")
+    first, second, disturbed, totals = (np.concatenate(each, axis=-1) for each in zip(*parts, strict=True))
+    shares = (totals.sum(1) / totals.sum()).clip(_LEAST_SHARE)
+    counts = expected_transitions(first, second, disturbed, shares)
+    return Transitions(detector, evidence, classes, _transition_table(counts, shares), shares, _commonest_pairs(counts))
 
 
 def _commonest_pairs(counts: np.ndarray) -> np.ndarray:
@@ -214,26 +221,30 @@ def _laid(cells: Mapping[Window, np.ndarray], shift: tuple[int, int], window: Wi
     return codes
 
 
-def _disturbed_pixels(evidence: Job, most: int, cell: Window) -> list[np.ndarray]:
-    """a, b and c at some of the pixels that may be disturbed. The others say nothing of T."""
+def _some_pixels(evidence: Job, most: int, cell: Window) -> list[np.ndarray]:
+    """a, b and c at some of the pixels that may be disturbed, since no others bear on T; then b's sum over all."""
     tile = evidence.compute(cell)
     y, x = np.nonzero(tile["disturbed"] > UNDISTURBED)
-    return [layer[..., y[:: 1 + len(y) // most], x[:: 1 + len(y) // most]] for layer in tile.values()]
+    chosen = (..., y[:: 1 + len(y) // most], x[:: 1 + len(y) // most])
+    return [*(layer[chosen] for layer in tile.values()), np.nansum(tile["second"], (1, 2), float)[:, None]]
 
 
-def expected_transitions(first: np.ndarray, second: np.ndarray, disturbed: np.ndarray) -> np.ndarray:
-    """By EM on (class, pixel) a and b and on c: how many of the pixels were disturbed and went from i to j."""
+def expected_transitions(
+    first: np.ndarray, second: np.ndarray, disturbed: np.ndarray, shares: np.ndarray
+) -> np.ndarray:
+    """By EM on (class, pixel) a and b, on c and on s: how many of the pixels were disturbed and went from i to j."""
     first, second, counts = first.astype(float) + _FLOOR, second.astype(float) + _FLOOR, np.zeros((len(first),) * 2)
-    undisturbed = (1 - disturbed) * (first * second).sum(0)
+    undisturbed, likelihoods = (1 - disturbed) * np.sqrt(first * second).sum(0), second / shares[:, None]
     for _ in range(_MAX_ITER):
-        table = _transition_table(counts)
-        totals = undisturbed + disturbed * (first * (table @ second)).sum(0)
-        counts = table * ((first * disturbed / totals) @ second.T)
-        if abs(_transition_table(counts) - table).max() < _TOLERANCE:
+        table = _transition_table(counts, shares)
+        totals = undisturbed + disturbed * (first * (table @ likelihoods)).sum(0)
+        counts = table * ((first * disturbed / totals) @ likelihoods.T)
+        if abs(_transition_table(counts, shares) - table).max() < _TOLERANCE:
             break
     return counts
 
 
-def _transition_table(counts: np.ndarray) -> np.ndarray:
-    shares = (counts + 1) / (counts + 1).sum(1, keepdims=True)
-    return (1 - EVEN_SHARE) * shares + EVEN_SHARE / len(counts)
+def _transition_table(counts: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """The M-step. A row with few pixels stays near `shares`, since a patch's pixels are far from independent."""
+    rows = counts + _IMAGINED_PIXELS * shares
+    return (1 - KEPT_SHARE) * rows / rows.sum(1, keepdims=True) + KEPT_SHARE * shares

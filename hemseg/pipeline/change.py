@@ -74,8 +74,10 @@ def map_change(before: str, after: str, output: Path, request: ChangeRequest) ->
     settings = {"before": before, "after": after, "output": output, "seed": request.seed} | given
     settings.pop("overwrite", None)
     about = {"settings": publishable(settings, ChangeRequest), "model": model.facts}
-    classes = (model.legend, Ends(model.classes, model.pairs)) if isinstance(model, Transitions) else (LEGEND, None)
-    report = change_report(reopened(output), (pair.before, pair.after), *classes, **about)
+    legend, ends = (
+        (model.legend, Ends(model.classes, model.pairs)) if isinstance(model, Transitions) else (LEGEND, None)
+    )
+    report = change_report(reopened(output), (pair.before, pair.after), legend, ends, **about)
     if request.report:
         report.save(request.report)
     return report
