@@ -15,7 +15,6 @@ from hemseg.io.read.scenes import open_files
 from hemseg.io.write.claims import one_run
 from hemseg.io.write.outputs import check_formats, write_job
 from hemseg.io.write.targets import check_targets
-from hemseg.pipeline.classification import reopened
 from hemseg.pipeline.publishing import publishable
 from hemseg.report.change import ChangeReport, Ends, change_report
 from hemseg.report.report import check_report_names
@@ -77,7 +76,7 @@ def map_change(before: str, after: str, output: Path, request: ChangeRequest) ->
     legend, ends = (
         (model.legend, Ends(model.classes, model.pairs)) if isinstance(model, Transitions) else (LEGEND, None)
     )
-    report = change_report(reopened(output), (pair.before, pair.after), legend, ends, **about)
+    report = change_report(output, (pair.before, pair.after), legend, ends, **about)
     if request.report:
         report.save(request.report)
     return report

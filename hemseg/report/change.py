@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -103,7 +104,7 @@ class ChangeReport(Report):
 
 
 def change_report(
-    map_path: Any, dates: tuple[Scene, Scene], legend: Legend, ends: Ends | None, **about: Any
+    map_path: Path, dates: tuple[Scene, Scene], legend: Legend, ends: Ends | None, **about: Any
 ) -> ChangeReport:
     """The report on a map of change or, with `ends`, of transitions. `about` gives its `settings` and `model`."""
     classes = open_map(map_path)
