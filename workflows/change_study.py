@@ -25,11 +25,12 @@ Case = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 #: Other values of what was chosen with the real pairs in view.
 ALTERNATIVES = {
-    (comparison, "KNEE"): (0.3, 1.2),
+    (comparison, "KNEES"): ((0.3, 0.1, 1.5), (1.2, 0.4, 6.0)),
     (comparison, "RIDGE"): (0.003, 0.03),
     (comparison, "BLUR_COST"): (0.08, 0.3),
     (detector, "SEPARATION"): ((3.5, 7.0), (4.5, 7.0)),
     (detector, "DENSITY_WEIGHT"): (0.0, 0.75),
+    (detector, "COMPONENTS"): ((4, 2), (12, 5)),
     (detector, "PRIOR"): (Prior(1, (1.0,), 1.0, 0, 2, 0), Prior(2, (3.0,), 1.6, 0, 2, 2, pixel_weight=1.0)),
 }
 

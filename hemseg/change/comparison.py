@@ -4,9 +4,10 @@ The relation is that of Nielsen's multivariate alteration detection: the differe
 variates. It holds under any gain, offset or mixing of either date's bands, so the sensors may differ.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from itertools import product
+from functools import partial
+from itertools import permutations, product
 from typing import NamedTuple
 
 import numpy as np
@@ -18,8 +19,10 @@ from hemseg.features.pixels import Pixels
 from hemseg.features.spec import Features
 from hemseg.features.spectra import transform
 
-#: The knee of the logs, as a share of a band's mean. Lower ones suit speckle, but lift the noise of water.
-KNEE = 0.6
+#: The knees of the logs to try, as shares of a band's mean. Low ones suit speckle, but lift the noise of water.
+KNEES = (0.6, 0.2, 3.0)
+#: Another than the first must cut the spread of the log distances between dark and bright ground by this much.
+KNEE_GAIN = 0.15
 #: Each date keeps so many principal components.
 COMPONENTS = 8
 #: The Gaussian blurs to try, in pixels. One more pixel must cut the noise by this share of the scene's contrast.
@@ -28,6 +31,8 @@ BLURS, BLUR_COST = (0.5, 0.8, 1.2, 1.7, 2.4), 0.15
 RIDGE = 0.01
 #: The fit keeps this share of unchanged pixels.
 KEPT = 0.9
+#: A fit from half of the pixels must gain so many nats over one from all. Most often both end alike.
+START_GAIN = 0.25
 #: However alike the dates are, the noise is at least this share of what `RIDGE` gives.
 LEAST_NOISE = 0.1
 #: Ground whose squared steps are under this share of the mean, such as calm water, says nothing of the noise.
@@ -42,13 +47,15 @@ _SAMPLE, _LEAST_PIXELS, _ROUNDS = 12_000, 100, 20
 class Variates(NamedTuple):
     """(variate, plane) maps of each date, whose difference on unchanged ground is `offsets` plus noise of length 1.
 
-    `noise` is that of the first variate, as a share of its standard deviation.
+    `noise` is that of the first variate, as a share of its standard deviation. `information` is what unchanged ground's
+    one date tells of its other, in nats.
     """
 
     before: np.ndarray
     after: np.ndarray
     offsets: np.ndarray
-    noise: float
+    noise: float = 0.0
+    information: float = 0.0
 
     def distances(self, table: np.ndarray) -> np.ndarray:
         """Squared, of (pixel, plane) rows."""
@@ -123,18 +130,25 @@ def fit_comparison(arrays: Sequence[np.ndarray], split: int) -> tuple[Comparison
     valid = [~np.isnan(values[0]) for values in arrays]
     if (count := sum(map(np.count_nonzero, valid))) < _LEAST_PIXELS:
         raise HemsegError(f"only {count} pixels have data on both dates, but change needs {_LEAST_PIXELS}")
-    features, planes_before = _features(sampled_rows([values.swapaxes(0, 1) for values in arrays], valid), split)
+    features, planes_before = _features(
+        sampled_rows([values.swapaxes(0, 1) for values in arrays], valid), split, KNEES[0]
+    )
     pixels = [Pixels(values, features) for values in arrays]
     counted = _not_flat(pixels)
     table = _blurred_rows(pixels, counted, BLURS[1])
-    first = Comparison(split, features, BLURS[1], _fit_variates(table, planes_before))
+    start = _unchanged_start(table, planes_before)
+    fit = partial(_fit_variates, split=planes_before, kept=start)
+    first = Comparison(split, features, BLURS[1], fit(table))
     first = replace(first, shift=_best_shift(first, pixels, counted))
     # Change would set the two dates' logs at different levels, so they are fitted again without it.
     bands = sampled_rows([first.register(values).swapaxes(0, 1) for values in arrays], counted)
     distances = sampled_rows([first.compare(values).distances for values in arrays], counted)
-    features, _ = _features(bands[distances <= max(_PLAINLY_CHANGED, np.median(distances))], split, bands)
+    unchanged = bands[distances <= max(_PLAINLY_CHANGED, np.median(distances))]
+    curves = [_features(unchanged, split, knee, bands)[0] for knee in KNEES]
+    costs = [_uneven_noise(each, bands, fit) + KNEE_GAIN * (each is not curves[0]) for each in curves]
+    features = curves[np.argmin(costs)]
     pixels = [Pixels(values, features) for values in arrays]
-    fits = {blur: _fit_variates(_blurred_rows(pixels, counted, blur), planes_before) for blur in BLURS}
+    fits = {blur: fit(_blurred_rows(pixels, counted, blur)) for blur in BLURS}
     blur = min(fits, key=lambda blur: fits[blur].noise + BLUR_COST * blur)
     return _with_edge_noise(Comparison(split, features, blur, fits[blur], first.shift), arrays, counted), counted
 
@@ -150,7 +164,7 @@ def _blurred_rows(pixels: Sequence[Pixels], chosen: Sequence[np.ndarray], blur: 
     return sampled_rows([blurred(each.view("components"), each.valid, blur) for each in pixels], chosen)
 
 
-def _features(table: np.ndarray, split: int, whole: np.ndarray | None = None) -> tuple[Features, int]:
+def _features(table: np.ndarray, split: int, knee: float, whole: np.ndarray | None = None) -> tuple[Features, int]:
     """Standardised logs of (pixel, band) rows, and how many planes the first date has. `whole` sets their spread.
 
     Logs start from zero, so that gain and speckle add. Bands that run below zero, as decibels do, stay nearly linear.
@@ -165,7 +179,7 @@ def _features(table: np.ndarray, split: int, whole: np.ndarray | None = None) ->
     if len(mean) == 2 * split:
         contrast = np.tile(np.maximum(contrast[:split], contrast[split:]), 2)
     level = spread / contrast
-    features = Features(mean - level, np.diag(1 / (KNEE * level)), np.zeros_like(mean), np.ones_like(mean))
+    features = Features(mean - level, np.diag(1 / (knee * level)), np.zeros_like(mean), np.ones_like(mean))
     logs = Pixels(whole.T[:, None], features).table(["spectrum"]).astype(np.float64)
     scaling = np.diag(1 / np.maximum(logs.std(0), 1e-3))
     dates = [_principal(logs, rows) for rows in (scaling[:split], scaling[split:])]
@@ -180,6 +194,14 @@ def _principal(table: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return axes @ rows * np.sqrt(COMPONENTS / len(rows))
 
 
+def _uneven_noise(features: Features, table: np.ndarray, fit: Callable[[np.ndarray], Variates]) -> float:
+    """How much the typical log distance differs among five levels of brightness of (pixel, band) rows."""
+    planes = Pixels(table.T[:, None], features).table(["components"]).astype(np.float64)
+    distances = fit(planes).distances(planes)
+    levels = np.array_split(distances[(table / (table.std(0) + 1e-30)).sum(1).argsort()], 5)
+    return float(np.log([np.median(level) + 1e-3 for level in levels]).std())
+
+
 def _not_flat(pixels: Sequence[Pixels]) -> list[np.ndarray]:
     valid = [each.valid > 0 for each in pixels]
     steps = [blurred(squared_steps(each.view("components"), each.valid)[:, None], each.valid, 1) for each in pixels]
@@ -188,9 +210,25 @@ def _not_flat(pixels: Sequence[Pixels]) -> list[np.ndarray]:
     return [mask & (each[:, 0] >= least) for mask, each in zip(valid, steps, strict=True)]
 
 
-def _fit_variates(table: np.ndarray, split: int) -> Variates:
+def _unchanged_start(table: np.ndarray, split: int) -> np.ndarray:
+    """The (pixel, plane) rows to start a fit from: all of them, unless some half leads to a far closer relation.
+
+    A fit to all would take a fire or flood over much of the scene for a part of the relation. The halves lie on either
+    side of the main axes of what each date leaves unexplained of the other.
+    """
+    centred, starts = table - table.mean(0), [np.ones(len(table), bool)]
+    for known, wanted in permutations(np.hsplit(centred, [split])):
+        left = wanted - known @ np.linalg.lstsq(known, wanted)[0]
+        for along in np.linalg.eigh(left.T @ left)[1].T[-2:] @ left.T:
+            starts += [along <= np.median(along), along >= np.median(along)]
+    thin = np.s_[:: 1 + len(table) // 3000]
+    gains = [_fit_variates(table[thin], split, start[thin]).information for start in starts]
+    return starts[np.argmax(np.subtract(gains, START_GAIN * (np.arange(len(gains)) > 0)))]
+
+
+def _fit_variates(table: np.ndarray, split: int, kept: np.ndarray) -> Variates:
     """Canonical correlation of (pixel, plane) rows, repeated on those that the last round left as unchanged."""
-    kept, count = np.ones(len(table), bool), min(split, table.shape[1] - split)
+    count = min(split, table.shape[1] - split)
     for _ in range(_ROUNDS):
         covariance = np.cov(table[kept].T, bias=True) + RIDGE * np.eye(table.shape[1])
         first, second = (np.linalg.inv(np.linalg.cholesky(covariance[s, s])) for s in (np.s_[:split], np.s_[split:]))
@@ -199,12 +237,12 @@ def _fit_variates(table: np.ndarray, split: int) -> Variates:
         maps[0, :, :split], maps[1, :, split:] = left.T @ first, right @ second
         maps /= np.sqrt(2 * count * (1 - correlations))[:, None]
         offsets = (maps[0] - maps[1]) @ table[kept].mean(0)
-        distances = Variates(maps[0], maps[1], offsets, 0).distances(table)
+        distances = Variates(maps[0], maps[1], offsets).distances(table)
         variance = max(np.median(distances) * count / chdtri(count, 0.5), LEAST_NOISE)
         kept = distances * count <= variance * chdtri(count, 1 - KEPT)
     maps /= np.sqrt(variance)
     noise = count**-0.5 / max((table @ maps[0, 0]).std(), 1e-9)
-    return Variates(maps[0], maps[1], offsets / np.sqrt(variance), noise)
+    return Variates(maps[0], maps[1], offsets / np.sqrt(variance), noise, -np.log1p(-(correlations**2)).sum() / 2)
 
 
 def _best_shift(comparison: Comparison, pixels: Sequence[Pixels], counted: Sequence[np.ndarray]) -> tuple[int, int]:

@@ -32,10 +32,12 @@ PRIOR = Prior(levels=1, betas=(1.5,), coupling=1.0, coarse_sweeps=2, pixel_sweep
 #: Change lies this many standard deviations above no change, at least and at most. Without the least, EM would split
 #: the noise of an unchanged scene in two; without the most, stark change would hide faint change.
 SEPARATION = 4.0, 7.0
+#: Dates that are all but equal leave no noise to measure, so no change has at least this mean and variance.
+LEAST_MEAN, LEAST_VARIANCE = 0.5, 0.02
 #: The share of change counts to this power, since the context counts it too, and is never taken as less than this.
 PRIOR_POWER, LEAST_SHARE = 0.5, 1e-4
 #: The components of no change and of change in the dates' own values, and the pixels that each class needs for them.
-COMPONENTS, LEAST_PIXELS = (4, 2), 100
+COMPONENTS, LEAST_PIXELS = (8, 3), 100
 #: Those densities have this share of the evidence, and so many bits at most: stark change of a new kind outvotes them.
 DENSITY_WEIGHT, MOST_BITS = 0.5, 12.0
 #: Marginals are too sure, because neighbours are not independent evidence.
@@ -133,7 +135,7 @@ def _maximise(detector: Detector, magnitudes: np.ndarray, chances: np.ndarray) -
     weights = np.array([1 - chances, chances]) + 1e-9
     low, high = weights @ magnitudes / weights.sum(1)
     variances = (weights * (magnitudes - np.array([[low], [high]])) ** 2).sum(1) / weights.sum(1)
-    low, noise = max(low, 0.5), max(variances[0], 0.01)  # dates that are all but equal leave no noise to measure
+    low, noise = max(low, LEAST_MEAN), max(variances[0], LEAST_VARIANCE)
     gap = np.clip(high - low, *np.multiply(SEPARATION, np.sqrt(noise)))
     slope = gap / np.sqrt(noise * np.clip(variances[1], noise, 16 * noise))
     share = np.clip(chances.mean(), LEAST_SHARE, 0.5)

@@ -20,8 +20,10 @@ import numpy as np
 
 from hemseg.change.comparison import MAX_SHIFT
 from hemseg.change.detector import Detector, class_layers
+from hemseg.change.filters import blur_radius, blurred
 from hemseg.change.pair import Pair
 from hemseg.kernels.compiled import f32, kernel
+from hemseg.kernels.lanes import padded
 from hemseg.learning.fitting import fit_model
 from hemseg.learning.options import FitOptions
 from hemseg.legend import MAX_CLASSES, Legend, listed
@@ -41,6 +43,9 @@ Kernel = Callable[[np.ndarray, Window], Tile]
 UNDISTURBED = 0.1
 #: Each row of T keeps this much of s, so that a transition which the fit never met can still be mapped.
 KEPT_SHARE = 0.5
+#: The second date's model leans on a pixel's surroundings, which for a new patch are other ground. So on disturbed
+#: ground, this share of b is from the pixels' own values, blurred within the patch by this many of the detector's blur.
+PATCH_SHARE, PATCH_BLUR = 0.7, 2.0
 #: No class probability counts as less than this, so that the dates can always agree on something.
 _FLOOR = 1e-4
 #: The fit reads this many cells from all over the scene, beside the cell that holds the most samples of each class.
@@ -114,21 +119,46 @@ def _classify(
 
 def _evidence_job(pair: Pair, detector: Detector, before: Model, after: Model) -> Job:
     layers = ["probability"]
-    jobs = detector.job(pair, layers), before.job(pair.before, layers), after.job(pair.after, layers)
+    jobs = [detector.job(pair, layers), before.job(pair.before, layers)]
+    jobs += [model.job(pair.after, layers) for model in (after, after.smoothed(0))]
     taught = before.legend.indices(np.array(after.legend.codes))
-    evidence = partial(_evidence, [job.kernel for job in jobs], pair.split, taught)
-    halo, step = MAX_SHIFT + max(job.halo for job in jobs), lcm(*(job.step for job in jobs))
-    return Job(pair, (), evidence, " ".join(job.settings for job in jobs), CELL, halo, step)
+    evidence = _Evidence([job.kernel for job in jobs], pair.split, taught, PATCH_BLUR * detector.comparison.blur)
+    halo = max(detector.halo + blur_radius(evidence.blur), MAX_SHIFT + max(job.halo for job in jobs[1:]))
+    return Job(pair, (), evidence, " ".join(job.settings for job in jobs), CELL, halo, lcm(*(job.step for job in jobs)))
 
 
-def _evidence(kernels: Sequence[Kernel], split: int, taught: np.ndarray, values: np.ndarray, window: Window) -> Tile:
-    """a and b as (class, y, x), and c as (y, x). The detector runs first, since it registers the dates."""
-    inputs = zip(kernels, (values, values[:split], values[split:]), strict=True)
-    change, first, second = (run(bands, window)["probability"] for run, bands in inputs)
-    if len(second) < len(first):  # for a class that nothing taught, the first date speaks for both
-        known, second = second, first.copy()
-        second[taught] = known
-    return {"first": first, "second": second, "disturbed": change[1]}
+@dataclass(frozen=True, eq=False)
+class _Evidence:
+    """`kernels` are the detector's, each date's, and the second date's for pixels alone. That date has the classes at
+    the indices `taught`.
+    """
+
+    kernels: Sequence[Kernel]
+    split: int
+    taught: np.ndarray
+    blur: float
+
+    def __call__(self, values: np.ndarray, window: Window) -> Tile:
+        """a and b as (class, y, x), and c as (y, x). The detector runs first, since it registers the dates."""
+        before, after = values[: self.split], values[self.split :]
+        inputs = zip(self.kernels, (values, before, after), strict=False)
+        (_, disturbed), first, second = (run(bands, window)["probability"] for run, bands in inputs)
+        y, x = np.nonzero(disturbed > UNDISTURBED)
+        if len(y):
+            within = self._within_patches(after[:, y, x], y, x, disturbed)
+            second[:, y, x] += PATCH_SHARE * disturbed[y, x] * (within - second[:, y, x])
+        if len(second) < len(first):  # for a class that nothing taught, the first date speaks for both
+            known, second = second, first.copy()
+            second[self.taught] = known
+        return {"first": first, "second": second, "disturbed": disturbed}
+
+    def _within_patches(self, table: np.ndarray, y: np.ndarray, x: np.ndarray, disturbed: np.ndarray) -> np.ndarray:
+        """(class, pixel) probabilities of the disturbed (band, pixel) `table`, with only each other for context."""
+        height, width = disturbed.shape
+        alone = self.kernels[-1](table[:, None], Window(0, 0, 1, len(y)))["probability"][:, 0]
+        planes, weights = (np.zeros((height, *count, padded(width)), np.float32) for count in ([len(alone)], []))
+        planes[y, :, x], weights[y, x] = alone.T, disturbed[y, x]
+        return blurred(planes, weights, self.blur)[y, :, x].T
 
 
 def _tinted(colour: str, tint: str, share: float) -> str:

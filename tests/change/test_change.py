@@ -84,9 +84,9 @@ def test_a_calm_sea_does_not_make_the_land_look_changed():
     assert found[:, SHAPE[1] + 2 :].sum() == 0
 
 
-def test_a_third_of_the_scene_may_change_in_one_way():
+def test_much_of_the_scene_may_change_in_one_way():
     before, *_ = dates()
-    burnt = np.indices(SHAPE)[1] < SHAPE[1] // 3
+    burnt = np.indices(SHAPE)[1] < 0.4 * SHAPE[1]
     after = np.where(burnt, before * np.array([0.8, 0.7, 0.9, 0.3])[:, None, None], before)
     assert kappa(burnt, changed(before, relit(after))) > 0.85
 
