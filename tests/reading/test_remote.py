@@ -89,7 +89,9 @@ def test_a_failed_run_leaves_no_map(site, tmp_path):
 
 def test_a_zarr_store_in_a_bucket(bucket, tmp_path):  # noqa: F811
     array = open_scene(write_raster(tmp_path / "a.tif", pixels(), ("B2", "B3", "B4")))
-    array.to_dataset("band").to_zarr(f"{bucket}/scene.zarr", zarr_format=2)
+    array.to_dataset("band").to_zarr(
+        f"{bucket}/scene.zarr", zarr_format=2, storage_options={"skip_instance_cache": True}
+    )
     scene = as_scene(f"{bucket}/scene.zarr")
     assert (scene.bands, scene.grid) == (("B2", "B3", "B4"), as_scene(array).grid)
     assert_array_equal(observed(scene), pixels())

@@ -236,6 +236,8 @@ def _states_south_up(data: xr.Dataset) -> bool:
 def _open_stored(path: Path, url: str) -> xr.Dataset:
     is_store = bool(url) or path.is_dir()
     options: dict[str, Any] = {"engine": "zarr", "consolidated": False} if is_store else {"engine": "netcdf4"}
+    if url:  # fsspec would reuse an earlier connection, and the listings that it remembers
+        options["storage_options"] = {"skip_instance_cache": True}
     import_extra(*(("zarr", "zarr") if is_store else ("netCDF4", "netcdf")))
     if path.is_file():
         check_netcdf(path)
