@@ -2,23 +2,21 @@
 
 With a and b the two dates' class probabilities at a pixel, and c the probability that its ground was disturbed,
 
-    P(from i to j | data) ∝ (1 - c) · [i = j] · √(a[i] · b[i])  +  c · a[i] · T[i, j] · b[j] / s[j].
+    P(from i to j | data) ∝ a[i] · ((1 - c) · [i = j] + c · T[i, j] · b[j] / s[j]).
 
-On undisturbed ground the dates must agree, and are two looks at one thing. EM learns T, the probability that disturbed
-ground of class i ends as j. It takes the place of s, the second date's class shares, which b holds as its prior.
-Undisturbed ground, labelled by the first date's model, trains the second date's.
+Undisturbed ground keeps its class, and trains the second date's model. EM learns T, the probability that disturbed
+ground of class i ends as j. It takes the place of s, the classes' shares, which b holds as its prior.
 """
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from math import lcm
 from typing import Any
 
 import numpy as np
 
-from hemseg.change.comparison import MAX_SHIFT
 from hemseg.change.detector import Detector, class_layers
 from hemseg.change.filters import blur_radius, blurred
 from hemseg.change.pair import Pair
@@ -39,15 +37,15 @@ log = logging.getLogger(__name__)
 
 Kernel = Callable[[np.ndarray, Window], Tile]
 
-#: Ground teaches the second date if it is disturbed with less than this probability.
+#: Ground that is disturbed with no more than this probability keeps its class, and teaches the second date.
 UNDISTURBED = 0.1
 #: Each row of T keeps this much of s, so that a transition which the fit never met can still be mapped.
 KEPT_SHARE = 0.5
-#: The second date's model leans on a pixel's surroundings, which for a new patch are other ground. So on disturbed
-#: ground, this share of b is from the pixels' own values, blurred within the patch by this many of the detector's blur.
-PATCH_SHARE, PATCH_BLUR = 0.7, 2.0
-#: No class probability counts as less than this, so that the dates can always agree on something.
-_FLOOR = 1e-4
+#: A new patch's surroundings are other ground, so b has only the patch for context: its pixels' evidence is blurred
+#: among them, by this many times the detector's blur.
+PATCH_BLUR = 1.5
+#: This is added to probabilities before their logs are blurred, so that no one pixel rules a class out.
+_FLOOR = 0.02
 #: The fit reads this many cells from all over the scene, beside the cell that holds the most samples of each class.
 _CELLS = 9
 _LEAST_SHARE, _IMAGINED_PIXELS = 0.005, 100
@@ -56,16 +54,15 @@ _EM_PIXELS, _MAX_ITER, _TOLERANCE = 50_000, 200, 1e-4
 
 @dataclass(frozen=True, eq=False)
 class Transitions:
-    """`table` is T and `shares` is s. `pairs` holds the (from, to) class indices of each class of the map.
+    """`table` is T, and `pairs` holds the (from, to) class indices of each class of the map.
 
-    `evidence` is the job that gives a, b and c.
+    `evidence` is the job that gives a, b / s and c.
     """
 
     detector: Detector
     evidence: Job
     classes: Legend
     table: np.ndarray
-    shares: np.ndarray
     pairs: np.ndarray
 
     @property
@@ -90,8 +87,9 @@ class Transitions:
         side = tile or tile_size(
             2 * len(pair.bands) + 3 * len(self.classes) + len(self.pairs) * ("probability" in layers)
         )
-        lifts = (self.table / self.shares).astype(np.float32)
-        classify = partial(_classify, self.evidence.kernel, lifts, self.pairs, self._codes(outputs))
+        classify = partial(
+            _classify, self.evidence.kernel, self.table.astype(np.float32), self.pairs, self._codes(outputs)
+        )
         return Job(pair, outputs, classify, settings, side, self.evidence.halo, self.evidence.step)
 
     def _codes(self, layers: Sequence[Layer]) -> dict[str, np.ndarray | None]:
@@ -106,59 +104,60 @@ class Transitions:
 
 def _classify(
     evidence: Kernel,
-    lifts: np.ndarray,
+    table: np.ndarray,
     pairs: np.ndarray,
     codes: Mapping[str, np.ndarray | None],
     values: np.ndarray,
     window: Window,
 ) -> Tile:
     first, second, disturbed = map(np.ascontiguousarray, evidence(values, window).values())
-    found, chances = _joint(first, second, disturbed, lifts, pairs, "probability" in codes)
+    found, chances = _joint(first, second, disturbed, table, pairs, "probability" in codes)
     return {name: chances if lookup is None else lookup.take(found) for name, lookup in codes.items()}
 
 
-def _evidence_job(pair: Pair, detector: Detector, before: Model, after: Model) -> Job:
+def _evidence_job(pair: Pair, detector: Detector, before: Model, after: Model, shares: np.ndarray) -> Job:
     layers = ["probability"]
-    jobs = [detector.job(pair, layers), before.job(pair.before, layers)]
-    jobs += [model.job(pair.after, layers) for model in (after, after.smoothed(0))]
-    taught = before.legend.indices(np.array(after.legend.codes))
-    evidence = _Evidence([job.kernel for job in jobs], pair.split, taught, PATCH_BLUR * detector.comparison.blur)
-    halo = max(detector.halo + blur_radius(evidence.blur), MAX_SHIFT + max(job.halo for job in jobs[1:]))
-    return Job(pair, (), evidence, " ".join(job.settings for job in jobs), CELL, halo, lcm(*(job.step for job in jobs)))
+    jobs = detector.job(pair, layers), before.job(pair.before, layers), after.smoothed(0).job(pair.after, layers)
+    taught, blur = before.legend.indices(np.array(after.legend.codes)), PATCH_BLUR * detector.comparison.blur
+    evidence = _Evidence(jobs[0].kernel, jobs[1].kernel, jobs[2].kernel, pair.split, taught, shares, blur)
+    halo, step = max(detector.halo + blur_radius(blur), jobs[1].halo), lcm(jobs[0].step, jobs[1].step)
+    return Job(pair, (), evidence, " ".join(job.settings for job in jobs), CELL, halo, step)
 
 
 @dataclass(frozen=True, eq=False)
 class _Evidence:
-    """`kernels` are the detector's, each date's, and the second date's for pixels alone. That date has the classes at
-    the indices `taught`.
-    """
+    """The three models' kernels. `after` classifies pixels alone, into the classes at the indices `taught`."""
 
-    kernels: Sequence[Kernel]
+    detect: Kernel
+    before: Kernel
+    after: Kernel
     split: int
     taught: np.ndarray
+    shares: np.ndarray
     blur: float
 
     def __call__(self, values: np.ndarray, window: Window) -> Tile:
-        """a and b as (class, y, x), and c as (y, x). The detector runs first, since it registers the dates."""
-        before, after = values[: self.split], values[self.split :]
-        inputs = zip(self.kernels, (values, before, after), strict=False)
-        (_, disturbed), first, second = (run(bands, window)["probability"] for run, bands in inputs)
-        y, x = np.nonzero(disturbed > UNDISTURBED)
+        """(class, y, x) a and b / s, and (y, x) c. On undisturbed ground b is not needed, and is taken as s."""
+        disturbed = self.detect(values, window)["probability"][1]  # this registers the second date
+        first, (y, x) = self.before(values[: self.split], window)["probability"], np.nonzero(disturbed > UNDISTURBED)
+        second = np.ones(first.shape, np.float32)
         if len(y):
-            within = self._within_patches(after[:, y, x], y, x, disturbed)
-            second[:, y, x] += PATCH_SHARE * disturbed[y, x] * (within - second[:, y, x])
-        if len(second) < len(first):  # for a class that nothing taught, the first date speaks for both
-            known, second = second, first.copy()
-            second[self.taught] = known
+            alone = self.after(values[self.split :, y, x][:, None], Window(0, 0, 1, len(y)))["probability"][:, 0]
+            chances = np.zeros((len(first), len(y)), np.float32)
+            chances[self.taught] = self._within_patches(alone, y, x, disturbed)
+            second[:, y, x] = chances / self.shares[:, None]
         return {"first": first, "second": second, "disturbed": disturbed}
 
-    def _within_patches(self, table: np.ndarray, y: np.ndarray, x: np.ndarray, disturbed: np.ndarray) -> np.ndarray:
-        """(class, pixel) probabilities of the disturbed (band, pixel) `table`, with only each other for context."""
-        height, width = disturbed.shape
-        alone = self.kernels[-1](table[:, None], Window(0, 0, 1, len(y)))["probability"][:, 0]
-        planes, weights = (np.zeros((height, *count, padded(width)), np.float32) for count in ([len(alone)], []))
-        planes[y, :, x], weights[y, x] = alone.T, disturbed[y, x]
-        return blurred(planes, weights, self.blur)[y, :, x].T
+    def _within_patches(self, chances: np.ndarray, y: np.ndarray, x: np.ndarray, disturbed: np.ndarray) -> np.ndarray:
+        """The (class, pixel) probabilities at these places, as geometric means over their disturbed neighbours."""
+        # Rows without such pixels are left out, but for enough to keep the others out of each other's reach.
+        rows, places = np.unique(y, return_inverse=True)
+        rows = np.diff(rows, prepend=rows[0]).clip(max=blur_radius(self.blur) + 1).cumsum()[places]
+        height, width = rows[-1] + 1, padded(disturbed.shape[1])
+        logs, weights = np.zeros((height, len(chances), width), np.float32), np.zeros((height, width), np.float32)
+        logs[rows, :, x], weights[rows, x] = np.log(chances.T + _FLOOR), disturbed[y, x]
+        means = np.maximum(np.exp(blurred(logs, weights, self.blur)[rows, :, x].T) - _FLOOR, 1e-6)
+        return means / means.sum(0)
 
 
 def _tinted(colour: str, tint: str, share: float) -> str:
@@ -168,7 +167,7 @@ def _tinted(colour: str, tint: str, share: float) -> str:
 
 @kernel
 def _joint(
-    first: np.ndarray, second: np.ndarray, disturbed: np.ndarray, lifts: np.ndarray, pairs: np.ndarray, wanted: bool
+    first: np.ndarray, second: np.ndarray, disturbed: np.ndarray, table: np.ndarray, pairs: np.ndarray, wanted: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """The (y, x) index of the likeliest pair, or -1 for nodata, and if `wanted` the (pair, y, x) probabilities."""
     height, width = disturbed.shape
@@ -177,17 +176,20 @@ def _joint(
     best, total = np.empty(width, np.float32), np.empty(width, np.float32)
     for y in range(height):
         best[:], total[:] = 0, 0
-        c, indices, row = disturbed[y], found[y], y if wanted else 0
+        row = y if wanted else 0
+        movable = np.flatnonzero(disturbed[y] > UNDISTURBED)  # elsewhere no change of class can be the likeliest
+        start, stop = (movable[0], movable[-1] + 1) if len(movable) else (0, 0)
         for index in range(len(pairs)):
             i, j = pairs[index, 0], pairs[index, 1]
-            a, b, weights, lift = first[i, y], second[j, y], chances[index, row], lifts[i, j]
-            for x in range(width):
-                both = (a[x] + f32(_FLOOR)) * (b[x] + f32(_FLOOR))
-                weights[x] = c[x] * lift * both + ((f32(1) - c[x]) * np.sqrt(both) if i == j else f32(0))
-                total[x] += weights[x]
-            for x in range(width):
-                leads = weights[x] > best[x]
-                indices[x], best[x] = np.int32(index) if leads else indices[x], weights[x] if leads else best[x]
+            part = slice(0, width) if wanted or i == j else slice(start, stop)
+            a, b, c, stays, moves = first[i, y][part], second[j, y][part], disturbed[y][part], f32(i == j), table[i, j]
+            weights, sums, tops, indices = chances[index, row][part], total[part], best[part], found[y][part]
+            for x in range(len(a)):
+                weights[x] = a[x] * (stays * (f32(1) - c[x]) + c[x] * moves * b[x])
+                sums[x] += weights[x]
+            for x in range(len(a)):
+                leads = weights[x] > tops[x]
+                indices[x], tops[x] = np.int32(index) if leads else indices[x], weights[x] if leads else tops[x]
         for index in range(len(pairs) if wanted else 0):
             weights = chances[index, row]
             for x in range(width):
@@ -198,15 +200,17 @@ def _joint(
 def fit_transitions(pair: Pair, detector: Detector, samples: Samples, seed: int) -> Transitions:
     options, cells = FitOptions(random_state=seed), _cells_to_read(pair, samples)
     before = fit_model([pair.before], [samples], options)
-    after = fit_model([pair.after], [_unchanged_samples(pair, detector, before, samples, cells)], options)
-    classes, evidence = before.legend, _evidence_job(pair, detector, before, after)
+    unchanged, classes = _unchanged_samples(pair, detector, before, samples, cells), before.legend
+    after = fit_model([pair.after], [unchanged], replace(options, smoothing=0))
     if untaught := [name for name in classes.names if name not in after.legend.names]:
         log.warning("No unchanged ground shows %s on the second date, so nothing can become that", listed(untaught))
-    parts = map_tiles(partial(_some_pixels, evidence, _EM_PIXELS // len(cells)), cells, "Learning transitions")
-    first, second, disturbed, totals = (np.concatenate(each, axis=-1) for each in zip(*parts, strict=True))
-    shares = (totals.sum(1) / totals.sum()).clip(_LEAST_SHARE)
+    shares = np.bincount(classes.indices(np.array(unchanged.legend.codes)), unchanged.totals, len(classes))
+    shares = (shares / shares.sum()).clip(_LEAST_SHARE)
+    evidence = _evidence_job(pair, detector, before, after, shares)
+    parts = map_tiles(partial(_disturbed_pixels, evidence, _EM_PIXELS // len(cells)), cells, "Learning transitions")
+    first, second, disturbed = (np.concatenate(each, axis=-1, dtype=float) for each in zip(*parts, strict=True))
     counts = expected_transitions(first, second, disturbed, shares)
-    return Transitions(detector, evidence, classes, _transition_table(counts, shares), shares, _commonest_pairs(counts))
+    return Transitions(detector, evidence, classes, _transition_table(counts, shares), _commonest_pairs(counts))
 
 
 def _commonest_pairs(counts: np.ndarray) -> np.ndarray:
@@ -251,24 +255,22 @@ def _laid(cells: Mapping[Window, np.ndarray], shift: tuple[int, int], window: Wi
     return codes
 
 
-def _some_pixels(evidence: Job, most: int, cell: Window) -> list[np.ndarray]:
-    """a, b and c at some of the pixels that may be disturbed, since no others bear on T; then b's sum over all."""
+def _disturbed_pixels(evidence: Job, most: int, cell: Window) -> list[np.ndarray]:
+    """a, b / s and c at some of the pixels that may be disturbed, since no others bear on T."""
     tile = evidence.compute(cell)
     y, x = np.nonzero(tile["disturbed"] > UNDISTURBED)
-    chosen = (..., y[:: 1 + len(y) // most], x[:: 1 + len(y) // most])
-    return [*(layer[chosen] for layer in tile.values()), np.nansum(tile["second"], (1, 2), float)[:, None]]
+    return [layer[..., y[:: 1 + len(y) // most], x[:: 1 + len(y) // most]] for layer in tile.values()]
 
 
 def expected_transitions(
     first: np.ndarray, second: np.ndarray, disturbed: np.ndarray, shares: np.ndarray
 ) -> np.ndarray:
-    """By EM on (class, pixel) a and b, on c and on s: how many of the pixels were disturbed and went from i to j."""
-    first, second, counts = first.astype(float) + _FLOOR, second.astype(float) + _FLOOR, np.zeros((len(first),) * 2)
-    undisturbed, likelihoods = (1 - disturbed) * np.sqrt(first * second).sum(0), second / shares[:, None]
+    """By EM on (class, pixel) a and b / s, on c and on s: how many pixels were disturbed and went from i to j."""
+    counts = np.zeros((len(first), len(first)))
     for _ in range(_MAX_ITER):
         table = _transition_table(counts, shares)
-        totals = undisturbed + disturbed * (first * (table @ likelihoods)).sum(0)
-        counts = table * ((first * disturbed / totals) @ likelihoods.T)
+        totals = 1 - disturbed + disturbed * (first * (table @ second)).sum(0)
+        counts = table * ((first * disturbed / totals) @ second.T)
         if abs(_transition_table(counts, shares) - table).max() < _TOLERANCE:
             break
     return counts

@@ -90,7 +90,8 @@ def test_em_recovers_the_transitions_behind_noisy_evidence():
     first = rng.integers(0, 3, 30_000)
     second = (rng.random(len(first))[:, None] > table.cumsum(1)[first]).sum(1)
     likelihoods = (np.exp(3 * (3 * np.eye(3)[c].T + rng.normal(size=(3, len(c))))) for c in (first, second))
-    counts = expected_transitions(*(each / each.sum(0) for each in likelihoods), np.ones(len(first)), np.ones(3) / 3)
+    a, b = (each / each.sum(0) for each in likelihoods)
+    counts = expected_transitions(a, 3 * b, np.ones(len(first)), np.ones(3) / 3)
     np.testing.assert_allclose(counts / counts.sum(1, keepdims=True), table, atol=0.03)
 
 
