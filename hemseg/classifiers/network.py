@@ -77,7 +77,7 @@ def _whitening(examples: Examples) -> tuple[np.ndarray, np.ndarray]:
     table, own = examples.table[::8].astype(np.float64), examples.own_inputs
     covariance = np.atleast_2d(np.cov(table, rowvar=False))
     variances = covariance.diagonal().copy()
-    variances[:own] = variances[:own].mean()  # they share a scale, on which a faint one should stay faint
+    variances[:own] = 1  # they are in standard units already, and a faint component should stay faint
     scale = np.sqrt(variances + 1e-6)
     sizes, axes = np.linalg.eigh(covariance / np.outer(scale, scale))
     damped = sizes.clip(0) + max(_DAMPING / examples.distinct, _LEAST_DAMPING)

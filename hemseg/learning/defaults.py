@@ -41,23 +41,23 @@ GAUSSIAN_NATS = 0.02
 SWAPPED, PARTLY_SWAPPED = 0.08, 0.15
 #: Noise on the pyramid's top level, in standard deviations: always, and with next to no samples. It halves at the
 #: second level. Without it a classifier learns where its samples lie.
-CONTEXT_NOISE, FEW_SAMPLES_NOISE = 0.05, 1.0
+CONTEXT_NOISE, FEW_SAMPLES_NOISE = 0.05, 0.7
 #: The same on a pixel's own values, for classifiers that see each pixel many times.
 OWN_NOISE = 0.1
 #: Copies of the training pixels lose up to this share of their dates, so that a model knows what gaps do.
 MOST_HIDDEN = 0.5
-#: The usual weights of the densities, the per-pixel classifier and the contextual one. Speckle suits densities.
-TEXTURED_MIX, WHITE_MIX = (0.15, 0.35, 0.5), (0.5, 0.3, 0.2)
+#: The usual weights of the densities, the per-pixel classifier and the contextual one. Densities help only under speckle.
+TEXTURED_MIX, WHITE_MIX = (0.0, 0.42, 0.58), (0.5, 0.3, 0.2)
 #: The precision with which the weights are held to those. A few hundred regions can move them far.
 MIX_PRECISION = 200.0
 #: The weights' sum. Above 1, a plain pixel outvotes its surroundings.
 SHARPNESS = 1.3
 #: A class's share of the samples counts to this power, which trades overall accuracy against rare classes, and the
 #: precision of the change that held-out regions make to it. Under white noise any power erases rare classes.
-PRIOR_POWER, PRIOR_PRECISION = 0.55, 2000.0
+PRIOR_POWER, PRIOR_PRECISION = 0.6, 2000.0
 #: The precisions with which calibration holds its cues and its class offsets to the usual ones. Potts priors are
 #: for unusual scenes, so there the cues are nearly free.
-CUE_PRECISION, POTTS_CUE_PRECISION, OFFSET_PRECISION = 15.0, 5.0, 30.0
+CUE_PRECISION, POTTS_CUE_PRECISION, OFFSET_PRECISION = 60.0, 5.0, 30.0
 #: Another prior must gain this many standard errors; under texture also this much accuracy, as it costs thin features.
 STANDARD_ERRORS, LEAST_GAIN = 2.0, 0.01
 

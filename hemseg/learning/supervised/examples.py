@@ -49,18 +49,19 @@ def _change(before: Pixels, after: Pixels, view: View) -> np.ndarray:
 def draw_examples(
     table: np.ndarray,
     classes: np.ndarray,
-    totals: np.ndarray,
-    codes: tuple[int, ...],
     distinct: int,
+    training: Training,
     features: Features,
     views: tuple[View, ...],
     draws: int | None,
     seed: int,
 ) -> Examples:
-    """From (pixel, input) rows whose first inputs are the `views`: so many `draws`, or for None each at most once.
+    """From (pixel, input) rows of the `views`: so many `draws`, or for None each at most once.
 
-    Classes are drawn by the roots of their `totals`, so that rare ones are seen without ruling the fit.
+    The rows stem from so many `distinct` pixels. Classes are drawn by the roots of their sizes,
+    so that rare ones are seen without ruling the fit.
     """
+    totals = training.totals
     rng, counts = np.random.default_rng(seed), np.bincount(classes, minlength=len(totals))
     shares = np.sqrt(totals) / np.sqrt(totals).sum()
     if draws:
@@ -72,18 +73,17 @@ def draw_examples(
         rows = rng.permutation(np.flatnonzero(rng.random(len(table)) < (quotas / counts)[classes]))
     own, examples = (
         features.size(*(view for view in views if view != "pyramid")),
-        table[:, : features.size(*views)][rows],
+        table[rows],
     )
-    spread = examples[:4000].std(0)
-    noise = np.full(own, defaults.OWN_NOISE * np.sqrt(np.mean(spread[:own] ** 2)) * bool(draws))
+    noise = np.full(own, defaults.OWN_NOISE * bool(draws))
     if "pyramid" in views and features.pyramid:
         levels = features.pyramid.plane_levels
         _swap_surroundings(examples[:, own:], levels, rng)
         strength = defaults.CONTEXT_NOISE + defaults.FEW_SAMPLES_NOISE / np.sqrt(1 + distinct / 1000)
-        noise = np.r_[noise, strength * spread[own:] * levels / levels.max()]
+        noise = np.r_[noise, strength * examples[:4000, own:].std(0) * levels / levels.max()]
     pool = rng.standard_normal((_NOISE_ROWS, len(noise)), np.float32) * noise.astype(np.float32)
     examples += pool[rng.integers(_NOISE_ROWS, size=len(rows))]
-    return Examples(views, examples, classes[rows], codes, own, distinct, seed)
+    return Examples(views, examples, classes[rows], training.legend.codes, own, distinct, seed)
 
 
 def _swap_surroundings(pyramid: np.ndarray, levels: np.ndarray, rng: np.random.Generator) -> None:

@@ -122,27 +122,23 @@ def _fit_members(
     scores hold. Then the distance between the two closest classes.
     """
     features, count, seed = plan.features, len(training.legend), int(options.random_state)
-    own: tuple[View, ...] = ("spectrum", "coverage") if training.expects_gaps else ("spectrum",)
-    members: list[tuple[View, ...]] = [] if plan.gaussian or options.takes_probabilities else [own, (*own, "pyramid")]
-    views: tuple[View, ...] = (*members[-1], "components") if members else ("components",)
+    members = [] if plan.gaussian or options.takes_probabilities else _member_views(training, features)
+    views: tuple[View, ...] = tuple(dict.fromkeys(["components", *(view for each in members for view in each)]))
     table, rows = with_random_gaps(training, training.table(features, views), features, views, seed)
-    classes, row_folds = training.rows.classes[rows], training.folds[rows]
-    components = table[:, -features.size("components") :]
+    ends = np.cumsum([features.size(view) for view in views])
+    columns = dict(zip(views, np.split(table, ends[:-1], axis=1), strict=True))
+    classes, row_folds, components = training.rows.classes[rows], training.folds[rows], columns["components"]
     by_fold = {
         fold: Moments.of_table(components[row_folds == fold], classes[row_folds == fold], count)
         for fold in np.unique(training.folds).tolist()
     }
 
     def fit_classifier(task: tuple[int, tuple[View, ...]]) -> tuple[Classifier, np.ndarray]:
-        kept, draws = row_folds != task[0], classifier_type(options.classifier).draws
-        known = (
-            table[kept],
-            classes[kept],
-            training.totals,
-            training.legend.codes,
-            int(np.sum(training.folds != task[0])),
-        )
-        return train(options.classifier, draw_examples(*known, features, task[1], draws, seed))
+        fold, reads = task
+        kept, distinct = row_folds != fold, int(np.sum(training.folds != fold))
+        inputs, draws = np.hstack([columns[view][kept] for view in reads]), classifier_type(options.classifier).draws
+        examples = draw_examples(inputs, classes[kept], distinct, training, features, reads, draws, seed)
+        return train(options.classifier, examples)
 
     trained = map_threads(fit_classifier, [(fold, views) for fold in folds for views in members])
     ensembles, assumed = {}, {}
@@ -154,6 +150,16 @@ def _fit_members(
         ensembles[fold] = replace(Ensemble.plain(features, mixture), classifiers=tuple(each for each, _ in fitted))
         assumed[fold] = np.log2([np.ones(count), *(np.maximum(frequencies, 1e-9) for _, frequencies in fitted)])
     return ensembles, assumed, reduce(add, by_fold.values()).separation if plan.white and not options.paper else np.inf
+
+
+def _member_views(training: Training, features: Features) -> list[tuple[View, ...]]:
+    """What the per-pixel classifier reads, and what the contextual one does.
+
+    A spectrometer's bands repeat each other, so the second gets their components. Dates do not.
+    """
+    coverage: tuple[View, ...] = ("coverage",) if training.expects_gaps else ()
+    own: View = "spectrum" if features.reduction is None or training.expects_gaps else "components"
+    return [("spectrum", *coverage), (own, *coverage, "pyramid")]
 
 
 def _shrinkage(plan: _Plan, options: FitOptions, pixels: int) -> Shrinkage:
