@@ -63,5 +63,5 @@ class Classifier:
         """Add weight·log2 P(class | pixel) to (y, class, x) `scores`, up to a constant at each pixel."""
         if len(table := pixels.table(self.views)):
             planes = np.zeros_like(scores)
-            planes.transpose(0, 2, 1)[pixels.wanted > 0] = self.probabilities(table)
+            planes.transpose(0, 2, 1)[pixels.valid > 0] = self.probabilities(table)
             add_logs(scores, planes, self.floor, weight)

@@ -36,8 +36,6 @@ class Pixels:
             self.strength = np.minimum(shares / np.float32(features.gaps.usual_share), 1) ** np.float32(
                 features.gaps.decay
             )
-        #: The pixels that need scores. A slow classifier may skip the others.
-        self.wanted = self.valid
         self._views: dict[str, np.ndarray] = {}
         self._levels: list[tuple[np.ndarray, np.ndarray]] = []
 
@@ -51,22 +49,29 @@ class Pixels:
         return np.concatenate([self.view(name) for name in views], 1) if len(views) > 1 else self.view(views[0])
 
     def table(self, views: Sequence[View], where: Any = None) -> np.ndarray:
-        """The views as (pixel, plane) rows: at `where`, an index into (y, x), or else at the wanted pixels."""
-        where = self.wanted > 0 if where is None else where
+        """The views as (pixel, plane) rows: at `where`, an index into (y, x), or else at the valid pixels."""
+        where = self.valid > 0 if where is None else where
         return np.hstack([self.view(name).transpose(0, 2, 1)[where] for name in views])
 
     def coarse_pyramid(self) -> np.ndarray:
         """The "pyramid" view at the size of its finest level."""
+        if "coarse" in self._views:
+            return self._views["coarse"]
         planes = self._level(self._spec.depth)[0]
         for level in range(self._spec.depth - 1, PYRAMID_BASE - 1, -1):
             own = self._level(level)[0]
             planes = np.concatenate([own, enlarge(planes, 2, len(own), own.shape[2])], 1)
-        return planes
+        return self._views.setdefault("coarse", planes)
 
     def edges(self) -> Edges | None:
         """What tells inference where the scene's edges are; None without a pyramid."""
         spec = self.features.pyramid
         return Edges(self._level(0)[1], spec.edge_axes, spec.typical_step) if spec else None
+
+    def part(self, rows: slice, columns: slice) -> "Pixels":
+        """Some of the pixels, with the views that they have here. The slices start at multiples of four."""
+        whole = (rows.stop - rows.start, columns.stop - columns.start) == (len(self.valid), self.width)
+        return self if whole else _Part(self, rows, columns)
 
     @property
     def _spec(self) -> Pyramid:
@@ -134,3 +139,36 @@ class Pixels:
         variances = np.maximum(local_means(linear * linear, self.valid, window.radius) - means * means, 0)
         spreads = np.log2(1 + variances * (window.smooth * knee[:, None]).astype(np.float32) ** -2) / 2
         return np.concatenate([self._compressed(means), np.minimum(spreads, window.roughest)], 1)
+
+
+class _Part(Pixels):
+    """Features read far around a pixel, but classifiers and inference need not work there."""
+
+    def __init__(self, whole: Pixels, rows: slice, columns: slice) -> None:
+        self._whole, self._rows, self._columns, self._views = whole, rows, columns, {}
+        self.values, self.features = whole.values[:, rows, columns], whole.features
+        self.width = self.values.shape[2]
+        self.valid = _cropped(whole.valid, rows, columns)
+        self.strength = self.valid if whole.strength is whole.valid else _cropped(whole.strength, rows, columns)
+
+    def view(self, name: View) -> np.ndarray:
+        if name not in self._views and name != "pyramid":
+            self._views[name] = _cropped(self._whole.view(name), self._rows, self._columns)
+        return super().view(name)
+
+    def coarse_pyramid(self) -> np.ndarray:
+        node = 1 << PYRAMID_BASE
+        rows, columns = (slice(each.start // node, each.stop // node + 1) for each in (self._rows, self._columns))
+        return _cropped(self._whole.coarse_pyramid(), rows, columns)
+
+    def edges(self) -> Edges | None:
+        edges = self._whole.edges()
+        return edges and edges._replace(guide=_cropped(edges.guide[:, : edges.axes + 1], self._rows, self._columns))
+
+
+def _cropped(planes: np.ndarray, rows: slice, columns: slice) -> np.ndarray:
+    """A copy of part of (y, ..., x) planes, in rows padded with 0."""
+    part = planes[rows, ..., columns]
+    copy = np.empty((*part.shape[:-1], padded(part.shape[-1])), np.float32)
+    copy[..., : part.shape[-1]], copy[..., part.shape[-1] :] = part, 0
+    return copy

@@ -72,14 +72,11 @@ def _average(
     north, own, south = (y + 2) % 3, y % 3, (y + 1) % 3
     for x in range(0, weights.shape[1], LANES):
         at = x + LANES
+        a, b, c = load(weights, (0, x)), load(weights, (1, x)), load(weights, (2, x))
+        d, e, f = load(weights, (3, x)), load(weights, (4, x)), load(weights, (5, x))
+        g, h, i = load(weights, (6, x)), load(weights, (7, x)), load(weights, (8, x))
         for k in range(len(target)):
-            above = load(weights, (0, x)) * load(rows, (north, k, at - 1))
-            above += load(weights, (1, x)) * load(rows, (north, k, at))
-            above += load(weights, (2, x)) * load(rows, (north, k, at + 1))
-            beside = load(weights, (3, x)) * load(rows, (own, k, at - 1))
-            beside += load(weights, (4, x)) * load(evidence, (y, k, x))
-            beside += load(weights, (5, x)) * load(rows, (own, k, at + 1))
-            below = load(weights, (6, x)) * load(rows, (south, k, at - 1))
-            below += load(weights, (7, x)) * load(rows, (south, k, at))
-            below += load(weights, (8, x)) * load(rows, (south, k, at + 1))
+            above = a * load(rows, (north, k, at - 1)) + b * load(rows, (north, k, at)) + c * load(rows, (north, k, at + 1))
+            beside = d * load(rows, (own, k, at - 1)) + e * load(evidence, (y, k, x)) + f * load(rows, (own, k, at + 1))
+            below = g * load(rows, (south, k, at - 1)) + h * load(rows, (south, k, at)) + i * load(rows, (south, k, at + 1))
             store(target, (k, x + margin), above + beside + below)

@@ -22,8 +22,8 @@ MOST_INPUTS = 48
 KNEE = 0.07
 #: Lower knees for noise that multiplies the signal, as in radar, and the nats by which one must beat no logs.
 RADAR_KNEES, RADAR_NATS = (0.07, 0.015, 0.003), 0.4
-#: Nodes up to 16 pixels wide. A fifth level gains little, and would double the halo.
-PYRAMID_DEPTH, PYRAMID_AXES, PYRAMID_DAMPING = 4, 8, 0.01
+#: Nodes up to 32 pixels wide, on at most eight axes, which are whitened without lifting noise.
+PYRAMID_DEPTH, PYRAMID_AXES, PYRAMID_DAMPING = 5, 8, 0.1
 
 #: With over this share of the values missing, texture says more of the gaps than of the ground.
 MANY_GAPS = 0.03
@@ -43,13 +43,13 @@ SWAPPED, PARTLY_SWAPPED = 0.08, 0.15
 #: second level. Without it a classifier learns where its samples lie.
 CONTEXT_NOISE, FEW_SAMPLES_NOISE = 0.05, 0.7
 #: The same on a pixel's own values, for classifiers that see each pixel many times.
-OWN_NOISE = 0.1
+OWN_NOISE = 0.12
 #: Copies of the training pixels lose up to this share of their dates, so that a model knows what gaps do.
 MOST_HIDDEN = 0.5
-#: The usual weights of the densities, the per-pixel classifier and the contextual one. Densities help only under speckle.
+#: The usual weights of the densities, the per-pixel classifier and the contextual one. Densities need white noise.
 TEXTURED_MIX, WHITE_MIX = (0.0, 0.42, 0.58), (0.5, 0.3, 0.2)
 #: The precision with which the weights are held to those. A few hundred regions can move them far.
-MIX_PRECISION = 200.0
+MIX_PRECISION = 50.0
 #: The weights' sum. Above 1, a plain pixel outvotes its surroundings.
 SHARPNESS = 1.3
 #: A class's share of the samples counts to this power, which trades overall accuracy against rare classes, and the
@@ -66,11 +66,11 @@ STANDARD_ERRORS, LEAST_GAIN = 2.0, 0.01
 #: Real classes are no Gaussians. Left free, covariances chase faint bands instead of cover types.
 CLUSTER_SHRINKAGE = Shrinkage(share=0.2, pixels=1, sphere=0.3)
 #: Whitening keeps brightness from deciding everything; damped this much, it does not lift noise in its place.
-CLUSTER_DAMPING = 0.1
+CLUSTER_DAMPING = 0.3
 #: Texture's standard deviation beside that of the three strongest axes: enough to part forest from grass.
 CLUSTER_TEXTURE = 0.35
 #: A pixel this many typical steps from its local mean is not smoothed, so that streams and ponds survive.
-CLUSTER_EDGE = 4.0
+CLUSTER_EDGE = 25.0
 #: The share of what all classes explain that one more must add. Under texture, any split explains something.
 CLASS_WORTH = {"white": 0.005, "textured": 0.04}
 #: The starting model's weight in each M-step of `--refine` and `--adapt`. Without it, classes drift into mere clusters.
@@ -124,5 +124,5 @@ def usual_calibration(prior: Prior, classes: int) -> Calibration:
 
 
 def cluster_calibration(classes: int) -> Calibration:
-    """Under texture, densities are far too sure. Their logs count little, but tell a cluster's core from its rim."""
-    return Calibration(np.array([0, 0, 0.1, 0.15]), np.zeros(classes), np.array([1, 1, 1e-15, 1e-3]))
+    """Under texture, densities are far too sure. How many nearby pixels look like the cluster says much more."""
+    return Calibration(np.array([0, 0, 0, 0.8]), np.zeros(classes), np.full(4, 0.01), radius=4)

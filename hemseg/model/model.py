@@ -16,7 +16,7 @@ from hemseg.inference.hybrid import Prior, pixel_marginals
 from hemseg.kernels.arrays import Array, require_shapes
 from hemseg.legend import Legend
 from hemseg.model.ensemble import Ensemble
-from hemseg.tiling.grid import Window
+from hemseg.tiling.grid import Grid, Window
 from hemseg.tiling.job import Job, Layer, Tile, tile_size
 from hemseg.tiling.scene import Reading, Scene
 
@@ -120,7 +120,9 @@ class Model(Classes):
         floats = 2 * len(self.bands) + 4 * len(features) + 3 * len(self.legend)
         side = max(tile or tile_size(floats), self.prior.step)
         _check_memory([min(length, side + 2 * halo) for length in scene.grid.shape], floats)
-        kernel = partial(self._classify, tuple(layers), dates or [[band] for band in range(len(self.bands))])
+        kernel = partial(
+            self._classify, tuple(layers), dates or [[band] for band in range(len(self.bands))], scene.grid
+        )
         outputs = tuple(known[name] for name in layers)
         return Job(scene, outputs, kernel, self._digest(), side, halo, period, takes_gaps=True)
 
@@ -128,14 +130,37 @@ class Model(Classes):
         parts = _parts((self.legend, self.ensemble, self.prior, self.calibration, self.reference.outlier_distance))
         return hashlib.sha256(b"".join(parts)).hexdigest()
 
-    def _classify(self, layers: tuple[str, ...], dates: list[list[int]], values: np.ndarray, window: Window) -> Tile:
-        pixels, width, tile = Pixels(values, self.ensemble.features), values.shape[2], {}
+    def _classify(
+        self, layers: tuple[str, ...], dates: list[list[int]], grid: Grid, values: np.ndarray, window: Window
+    ) -> Tile:
+        """The layers over `window`. They are 0 in the part of its halo that only the features need."""
+        features, prior = self.ensemble.features, self.prior
+        rim = max(features.halo - prior.halo, 0) // max(prior.period, 4) * max(prior.period, 4)
+        edges = zip(window, (rim, rim, -rim, -rim), grid.whole, strict=True)
+        inner = Window(*(edge if edge == limit else edge + step for edge, step, limit in edges))
+        place, tile = inner.within(window), {}
+        for name, part in self._layers(layers, dates, values, place, inner).items():
+            tile[name] = part
+            if inner != window:
+                tile[name] = np.zeros((*part.shape[:-2], *window.shape), part.dtype)
+                tile[name][..., *place] = part
+        return tile
+
+    def _layers(
+        self,
+        layers: tuple[str, ...],
+        dates: list[list[int]],
+        values: np.ndarray,
+        place: tuple[slice, slice],
+        window: Window,
+    ) -> Tile:
+        pixels, width, tile = Pixels(values, self.ensemble.features).part(*place), window.shape[1], {}
         evidence, valid, strength = self.ensemble.evidence(pixels).beliefs, pixels.valid, pixels.strength
         if "outlier" in layers:
             far = self.ensemble.distances(pixels) > self.reference.outlier_distance
             tile["outlier"] = np.where(valid > 0, far, np.uint8(_OUTLIER_LEGEND.nodata))
         if "observations" in layers:
-            counts = sum(np.isfinite(values[bands]).any(0).astype(np.float32) for bands in dates)
+            counts = sum(np.isfinite(values[:, *place][bands]).any(0).astype(np.float32) for bands in dates)
             tile["observations"] = np.where(valid[:, :width] > 0, counts, np.float32("nan"))
         edges = pixels.edges() if self.prior.diffusion_sweeps else None
         del pixels  # inference reuses its memory, which is still in cache

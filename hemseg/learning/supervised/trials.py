@@ -10,7 +10,6 @@ from hemseg.features.pixels import Pixels
 from hemseg.inference.calibration import CUES, Calibration
 from hemseg.inference.decisions import softmax
 from hemseg.inference.hybrid import Edges, Prior, pixel_marginals
-from hemseg.kernels.lanes import padded
 from hemseg.kernels.neighbourhoods import local_means
 from hemseg.learning import defaults
 from hemseg.learning.supervised.regression import fit_softmax
@@ -151,23 +150,14 @@ def _score_patch(
     training: Training, patch: Patch, by_fold: Mapping[int, Ensemble], assumed: Mapping[int, np.ndarray]
 ) -> list[_Trial]:
     features = next(iter(by_fold.values())).features
-    values, window = training.read(patch, max(features.halo, _MARGIN), features.period)
+    values, window = training.read(patch, max(features.halo, _MARGIN), max(features.period, _MARGIN))
     kept = training.scenes[patch.scene].grid.padded(patch.window, _MARGIN)
-    pixels, (rows, columns) = Pixels(values, features), kept.within(window)
-    pixels.wanted = np.zeros_like(pixels.valid)
-    pixels.wanted[rows, columns] = pixels.valid[rows, columns]
-
-    def cropped(planes: np.ndarray) -> np.ndarray:
-        part = np.zeros((kept.shape[0], *planes.shape[1:-1], padded(kept.shape[1])), np.float32)
-        part[..., : kept.shape[1]] = planes[rows, ..., columns]
-        return part
-
-    edges = pixels.edges()
-    shared = cropped(pixels.valid), cropped(pixels.strength), edges and edges._replace(guide=cropped(edges.guide))
+    pixels = Pixels(values, features).part(*kept.within(window))
+    shared = pixels.valid, pixels.strength, pixels.edges()
     trials = []
     for fold, ensemble in by_fold.items():
         if len(held := patch.rows[training.folds[patch.rows] == fold]):
-            scores = np.stack([cropped(each) for each in ensemble.member_scores(pixels)])
+            scores = np.stack(list(ensemble.member_scores(pixels)))
             scores -= assumed[fold][:, None, :, None].astype(np.float32)
             scores -= scores.max(2, keepdims=True)
             scores[1:] = np.maximum(scores[1:], _WORST_SCORE)
