@@ -128,7 +128,7 @@ class Segmenter(FitOptions):
         return adapted
 
     def segment(
-        self, scene: Any, *, outliers: bool = False, observations: bool = False, force: bool = False
+        self, scene: Any, *, outliers: bool = False, observations: bool = False, min_area: float | None = None, force: bool = False
     ) -> "xr.Dataset":
         """A lazy Dataset of `label` (y, x), `probability` (class, y, x) and `entropy`.
 
@@ -137,6 +137,7 @@ class Segmenter(FitOptions):
         scene : a path, a list of paths, or an array or xarray object.
         outliers : add `outlier`, which is 1 where a pixel fits no class.
         observations : add `observations`, the number of dates or bands that each pixel has.
+        min_area : merge patches under this many hectares into their neighbours. The labels are then computed at once.
         force : go on even if the model plainly does not fit the scene. Otherwise computing the result fails.
         """
         from hemseg.io.read.arrays import to_dataset
@@ -144,6 +145,12 @@ class Segmenter(FitOptions):
 
         job = self.job(scene, (*_LAYERS, *["outlier"] * outliers, *["observations"] * observations))
         result = to_dataset(job, like=scene)
+        if min_area:
+            from hemseg.delivery.sieve import sieved_labels
+
+            if not force:
+                self.check(job.scene)
+            result["label"].data = sieved_labels(job, min_area)
         return result if force else guarded(result, self.model_, job.scene)
 
     def predict(self, scene: Any) -> np.ndarray:

@@ -39,7 +39,7 @@ def filled(table: np.ndarray, gaps: GapModel | None) -> np.ndarray:
         return table
     table = table.copy()
     values = np.ascontiguousarray(table[partial].T[:, None], np.float32)
-    fill_gaps(values, observed_shares(values, padded(values.shape[2])), gaps)
+    fill_gaps(values, observed_shares(values, padded(values.shape[2]))[0], gaps)
     table[partial] = values[:, 0].T
     return table
 

@@ -27,9 +27,10 @@ class Pixels:
     def __init__(self, values: np.ndarray, features: Features) -> None:
         self.values, self.features = np.ascontiguousarray(values, np.float32), features
         self.width = values.shape[2]
-        self._shares = shares = spectra.observed_shares(self.values, padded(self.width))
-        self.valid = self.strength = np.floor(shares)
-        if features.gaps and not np.array_equal(self.valid, shares):
+        shares, partial = spectra.observed_shares(self.values, padded(self.width))
+        self._shares = shares
+        self.valid = self.strength = np.floor(shares) if partial else shares
+        if features.gaps and partial:
             self.values = self.values.copy()
             fill_gaps(self.values, shares, features.gaps)
             self.valid = np.ceil(shares)
@@ -97,18 +98,8 @@ class Pixels:
         planes[:, :, : self.width] = self.values.transpose(1, 0, 2)
         return planes
 
-    def _linear(self) -> np.ndarray:
-        features = self.features
-        return spectra.project(self.values, self.valid, features.centre, features.projection, features.clip)
-
-    def _compressed(self, linear: np.ndarray) -> np.ndarray:
-        dark, knee = self.features.dark, self.features.knee
-        if dark is None or knee is None:
-            return linear
-        return spectra.compress(linear, dark.astype(np.float32), (1 / knee).astype(np.float32))
-
     def _spectrum(self) -> np.ndarray:
-        return self._compressed(self._linear())
+        return spectra.project(self.values, self.valid, self.features, compressed=True)
 
     def _coverage(self) -> np.ndarray:
         return 4 * self._shares[:, None]
@@ -131,14 +122,15 @@ class Pixels:
         return pyramid.keep_edges(smoothed, self._level(0)[1], count, self._spec.edge_steps * self._spec.typical_step)
 
     def _window(self) -> np.ndarray:
-        window, knee, linear = self.features.window, self.features.knee, self._linear()
+        window, knee = self.features.window, self.features.knee
+        linear = spectra.project(self.values, self.valid, self.features, compressed=False)
         assert window is not None
         means = local_means(linear, self.valid, window.radius)
         if knee is None:
             return means
         variances = np.maximum(local_means(linear * linear, self.valid, window.radius) - means * means, 0)
         spreads = np.log2(1 + variances * (window.smooth * knee[:, None]).astype(np.float32) ** -2) / 2
-        return np.concatenate([self._compressed(means), np.minimum(spreads, window.roughest)], 1)
+        return np.concatenate([spectra.compress(means, self.features), np.minimum(spreads, window.roughest)], 1)
 
 
 class _Part(Pixels):

@@ -2,15 +2,18 @@
 
 import numpy as np
 
+from hemseg.features.spec import Features
 from hemseg.kernels.compiled import f32, inlined, kernel
 from hemseg.kernels.lanes import LANES, Lanes, affine, if_greater, load, log2, maximum, minimum, store, two_dots
 
 
 @kernel
-def observed_shares(values: np.ndarray, width: int) -> np.ndarray:
-    """The (y, x) share of its bands that each pixel of (band, y, x) `values` has, in rows padded to `width`."""
+def observed_shares(values: np.ndarray, width: int) -> tuple[np.ndarray, int]:
+    """The (y, x) share of its bands that each pixel of (band, y, x) `values` has, in rows padded to `width`; and how
+    many pixels have some but not all.
+    """
     bands, height, filled = values.shape
-    shares = np.zeros((height, width), np.float32)
+    shares, partial = np.zeros((height, width), np.float32), 0
     for y in range(height):
         counts = shares[y]
         for band in range(bands):
@@ -18,16 +21,27 @@ def observed_shares(values: np.ndarray, width: int) -> np.ndarray:
             for x in range(filled):
                 counts[x] += f32(row[x] == row[x])
         for x in range(filled):
+            partial += (counts[x] > 0) & (counts[x] < f32(bands))
             counts[x] /= f32(bands)
-    return shares
+    return shares, partial
 
 
-def project(values: np.ndarray, valid: np.ndarray, centre: np.ndarray, matrix: np.ndarray, clip: float) -> np.ndarray:
-    """matrix @ (pixel - centre) for (band, y, x) `values`, cut off at ±`clip`; 0 where not `valid`."""
+def project(values: np.ndarray, valid: np.ndarray, features: Features, compressed: bool) -> np.ndarray:
+    """The linear features of (band, y, x) `values`, or their `compressed` form; as if 0 where not `valid`."""
+    matrix = features.projection
     weights = affine(matrix, np.zeros(len(matrix)))
     used = (weights[::2, :-1] != 0) | (weights[1::2, :-1] != 0)  # standardising needs only the diagonal
     spans = np.stack([used.argmax(1), used.shape[1] - used[:, ::-1].argmax(1)], 1)
-    return _project(values, valid, centre.astype(np.float32), weights, spans, len(matrix), f32(clip))
+    logs = _log_scales(features) if compressed else np.empty((0, 2), np.float32)
+    centre = features.centre.astype(np.float32)
+    return _project(values, valid, centre, weights, spans, len(matrix), f32(features.clip), logs)
+
+
+def _log_scales(features: Features) -> np.ndarray:
+    """Each feature's dark value and the inverse of its knee; no rows if the features are linear."""
+    if features.dark is None or features.knee is None:
+        return np.empty((0, 2), np.float32)
+    return np.c_[features.dark, 1 / features.knee].astype(np.float32)
 
 
 @kernel
@@ -39,6 +53,7 @@ def _project(
     spans: np.ndarray,
     count: int,
     clip: np.float32,
+    logs: np.ndarray,
 ) -> np.ndarray:
     (bands, height, filled), width = values.shape, valid.shape[1]
     linear = np.empty((height, count, width), np.float32)
@@ -55,6 +70,7 @@ def _project(
                 store(linear, (y, row, x), seen * _clipped(a, clip))
                 if row + 1 < count:
                     store(linear, (y, row + 1, x), seen * _clipped(b, clip))
+        _compress_row(linear, y, logs)
     return linear
 
 
@@ -83,14 +99,22 @@ def _transform(planes: np.ndarray, weights: np.ndarray, count: int) -> np.ndarra
     return result
 
 
-@kernel
-def compress(linear: np.ndarray, dark: np.ndarray, gain: np.ndarray) -> np.ndarray:
-    """±log2(1 + gain·|linear - dark|), in place."""
-    height, count, width = linear.shape
-    for y in range(height):
-        for feature in range(count):
-            for x in range(0, width, LANES):
-                above = (load(linear, (y, feature, x)) - dark[feature]) * gain[feature]
-                size = log2(f32(1) + maximum(above, 0 - above))
-                store(linear, (y, feature, x), if_greater(above, 0, size, 0 - size))
+def compress(linear: np.ndarray, features: Features) -> np.ndarray:
+    """The compressed form of linear features, in place."""
+    _compress(linear, _log_scales(features))
     return linear
+
+
+@kernel
+def _compress(linear: np.ndarray, logs: np.ndarray) -> None:
+    for y in range(len(linear)):
+        _compress_row(linear, y, logs)
+
+
+@inlined
+def _compress_row(linear: np.ndarray, y: int, logs: np.ndarray) -> None:
+    for feature in range(len(logs)):
+        for x in range(0, linear.shape[2], LANES):
+            above = (load(linear, (y, feature, x)) - logs[feature, 0]) * logs[feature, 1]
+            size = log2(f32(1) + maximum(above, 0 - above))
+            store(linear, (y, feature, x), if_greater(above, 0, size, 0 - size))

@@ -79,7 +79,7 @@ ANCHOR = 0.25
 # Context
 
 #: Stronger links gain a tenth of a point of accuracy for each point that they cost on thin features.
-EDGE_BETA = 0.6
+EDGE_BETA, EDGE_SWEEPS = 0.4, 2
 _PAPER_LEVELS = 3
 _CUE_FLOORS = np.array([1e-3, 1e-2, 1e-2, 1e-3])
 
@@ -103,7 +103,9 @@ def potts_prior(options: FitOptions, levels: int, separation: float = inf) -> Pr
 
 def edge_prior(options: FitOptions) -> Prior:
     """Weak links, and diffusion that stops at edges: for evidence that has seen its surroundings already."""
-    prior = Prior(_levels(options, 1), (EDGE_BETA,), coupling=1.6, coarse_sweeps=2, pixel_sweeps=0, diffusion_sweeps=3)
+    prior = Prior(
+        _levels(options, 1), (EDGE_BETA,), coupling=1.6, coarse_sweeps=1, pixel_sweeps=0, diffusion_sweeps=EDGE_SWEEPS
+    )
     return _as_asked(prior, options)
 
 

@@ -118,7 +118,7 @@ def test_diffusion_matches_numpy(height, width, sweeps):
         ring = np.pad(planes, ((0, 0), (1, 1), (1, 1)))
         return np.array([ring[:, y : y + height, x : x + width] for y, x in np.ndindex(3, 3) if (y, x) != (1, 1)])
 
-    weights = neighbours(guide)[:, 0] / (1 + ((neighbours(guide) - guide)[:, 1:] ** 2).sum(1) / 0.7)
+    weights = guide[0] * neighbours(guide)[:, 0] / (1 + ((neighbours(guide) - guide)[:, 1:] ** 2).sum(1) / 0.7)
     weights *= 0.9 / (weights.sum(0) + 0.1)
     expected = start
     for _ in range(sweeps):
