@@ -128,7 +128,13 @@ class Segmenter(FitOptions):
         return adapted
 
     def segment(
-        self, scene: Any, *, outliers: bool = False, observations: bool = False, min_area: float | None = None, force: bool = False
+        self,
+        scene: Any,
+        *,
+        outliers: bool = False,
+        observations: bool = False,
+        min_area: float | None = None,
+        force: bool = False,
     ) -> "xr.Dataset":
         """A lazy Dataset of `label` (y, x), `probability` (class, y, x) and `entropy`.
 

@@ -24,6 +24,8 @@ KNEE = 0.07
 RADAR_KNEES, RADAR_NATS = (0.07, 0.015, 0.003), 0.4
 #: Nodes up to 32 pixels wide, on at most eight axes, which are whitened without lifting noise.
 PYRAMID_DEPTH, PYRAMID_AXES, PYRAMID_DAMPING = 5, 8, 0.1
+#: A series tells classes apart by time and gains nothing from wide context, whose halo costs much with many bands.
+SERIES_DEPTH = 3
 
 #: With over this share of the values missing, texture says more of the gaps than of the ground.
 MANY_GAPS = 0.03
@@ -44,6 +46,8 @@ SWAPPED, PARTLY_SWAPPED = 0.08, 0.15
 CONTEXT_NOISE, FEW_SAMPLES_NOISE = 0.05, 0.7
 #: The same on a pixel's own values, for classifiers that see each pixel many times.
 OWN_NOISE = 0.12
+#: And in a series, whose dates hold haze and clouds that no mask caught.
+SERIES_NOISE = 0.5
 #: Copies of the training pixels lose up to this share of their dates, so that a model knows what gaps do.
 MOST_HIDDEN = 0.5
 #: The usual weights of the densities, the per-pixel classifier and the contextual one. Densities need white noise.
@@ -55,6 +59,8 @@ SHARPNESS = 1.3
 #: A class's share of the samples counts to this power, which trades overall accuracy against rare classes, and the
 #: precision of the change that held-out regions make to it. Under white noise any power erases rare classes.
 PRIOR_POWER, PRIOR_PRECISION = 0.6, 2000.0
+#: The power in a series, where rare classes keep their F1 under more.
+SERIES_PRIOR_POWER = 0.8
 #: The precisions with which calibration holds its cues and its class offsets to the usual ones. Potts priors are
 #: for unusual scenes, so there the cues are nearly free.
 CUE_PRECISION, POTTS_CUE_PRECISION, OFFSET_PRECISION = 60.0, 5.0, 30.0
@@ -75,6 +81,8 @@ CLUSTER_EDGE = 25.0
 CLASS_WORTH = {"white": 0.005, "textured": 0.04}
 #: The starting model's weight in each M-step of `--refine` and `--adapt`. Without it, classes drift into mere clusters.
 ANCHOR = 0.25
+#: The least share of the evidence that the densities get there. More would undo what the classifiers know.
+DENSITY_SHARE = 0.3
 
 # Context
 

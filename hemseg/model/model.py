@@ -118,7 +118,7 @@ class Model(Classes):
         features = self.ensemble.features
         halo, period = max(self.prior.halo, features.halo), max(self.prior.period, features.period)
         floats = 2 * len(self.bands) + 4 * len(features) + 3 * len(self.legend)
-        side = max(tile or tile_size(floats), self.prior.step)
+        side = max(tile or tile_size(floats, halo), self.prior.step)
         _check_memory([min(length, side + 2 * halo) for length in scene.grid.shape], floats)
         kernel = partial(
             self._classify, tuple(layers), dates or [[band] for band in range(len(self.bands))], scene.grid

@@ -1,6 +1,8 @@
 """Run a function over tiles, on Dask's threads or on the active `dask.distributed` client."""
 
+import ctypes
 import pickle
+import platform
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -12,7 +14,6 @@ from operator import call
 from typing import Any, TypeVar
 
 import dask
-import numpy as np
 from dask.system import CPU_COUNT
 
 from hemseg.errors import HemsegError, import_extra
@@ -20,6 +21,8 @@ from hemseg.progress import track
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+#: Parameters of mallopt(3).
+_M_TOP_PAD, _M_MMAP_THRESHOLD = -2, -3
 
 
 @contextmanager
@@ -49,11 +52,11 @@ def active_client() -> Any:
 
 @cache
 def _keep_freed_memory() -> None:
-    """Stop glibc from handing each tile's arrays back to the system, whose page faults cost a quarter of the time.
-
-    It keeps twice the size of the largest block ever freed, if that was under 32 MiB (mallopt(3), M_MMAP_THRESHOLD).
-    """
-    np.empty((32 << 20) - (1 << 14), np.uint8)
+    """Stop glibc from handing each tile's arrays back to the system, whose page faults cost a quarter of the time."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # the most that it allows
+        mallopt(_M_TOP_PAD, 64 << 20)  # the size of a thread's heap, so that an empty one is kept
 
 
 def thread_count() -> int:

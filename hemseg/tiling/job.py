@@ -13,6 +13,7 @@ Tile = dict[str, np.ndarray]
 
 #: Sides to try, each with the most that a tile's arrays may take. Up to 48 MiB they stay in cache and allocator.
 _TILE_BYTES = {512: 48 << 20, 384: 48 << 20, 256: 256 << 20, 128: 256 << 20}
+_WIDE_HALO_BYTES = {768: 128 << 20, 512: 160 << 20}
 #: Tiles are taken in strips of this many columns.
 STRIP_WIDTH = 4096
 
@@ -41,9 +42,12 @@ class Layer:
         return self.legend.nodata if self.legend else np.nan
 
 
-def tile_size(floats_per_pixel: int) -> int:
-    """The largest side at which one tile's arrays fit the memory budget."""
-    return next((side for side, most in _TILE_BYTES.items() if 4 * floats_per_pixel * side**2 <= most), 64)
+def tile_size(floats_per_pixel: int, halo: int = 0) -> int:
+    """The largest side at which one tile's arrays fit the memory budget. A wide `halo` makes larger tiles pay."""
+    budgets = _TILE_BYTES | (_WIDE_HALO_BYTES if halo > 32 else {})
+    return next(
+        (side for side, most in sorted(budgets.items(), reverse=True) if 4 * floats_per_pixel * side**2 <= most), 64
+    )
 
 
 @dataclass(frozen=True)

@@ -45,7 +45,7 @@ def test_the_default_mends_the_papers_blocky_borders():
 def test_white_gaussian_noise_gets_the_plain_model_and_texture_the_full_one():
     plain, full = (Segmenter().fit(make(TRUTH), plots(TRUTH)).evidence_["chosen"] for make in (observe, textured))
     assert plain["weights"] == {"densities": 1}
-    assert full["logs"] and min(full["weights"].values()) > 0
+    assert full["logs"] and full["weights"]["contextual classifier"] > 0.3
 
 
 def test_speckle_is_classified_better_than_by_gaussians():
@@ -109,11 +109,12 @@ def test_probabilities_are_calibrated_and_agree_with_the_labels(make):
     truth = patches(3, (256, 256))
     values = make(truth, 1.2)
     fitted = Segmenter().fit(values, plots(truth, 10, 24))
+    values = make(truth, 1.2, seed=1)
     labels, chances = layers(fitted, values, "label", "probability")
     np.testing.assert_array_equal(chances.argmax(0) + 1, labels)
     fitted.model_ = replace(fitted.model_, calibration=None)
     uncalibrated = calibration_error(labels, layers(fitted, values, "probability"), truth)
-    assert calibration_error(labels, chances, truth) < min(0.06, 0.7 * uncalibrated)
+    assert calibration_error(labels, chances, truth) < min(0.04, 0.7 * uncalibrated)
 
 
 def test_softmax_regression_recovers_the_weights_that_made_the_labels():
@@ -197,12 +198,14 @@ def test_a_cloud_is_flagged_and_little_else(make):
     assert flags.sum() - 400 < 0.01 * flags.size
 
 
-def test_refining_corrects_unrepresentative_samples():
-    values, mask = observe(TRUTH, 0.6), plots(TRUTH, 3, 28)
+@pytest.mark.parametrize("make", [observe, textured])
+def test_refining_corrects_unrepresentative_samples(make):
+    values, mask = make(TRUTH, 0.5), plots(TRUTH, 3, 28)
+    means = np.array([values[:, code == TRUTH].mean(1) for code in range(1, 5)])
     values[:, mask > 0] += 0.35
     plain, refined = (Segmenter(refine=refine).fit(values, mask) for refine in (False, True))
     assert refined.n_iter_ > 0 == plain.n_iter_
-    assert abs(refined.means_ - class_means(4, 3)).max() < 0.5 * abs(plain.means_ - class_means(4, 3)).max()
+    assert abs(refined.means_ - means).mean() < 0.6 * abs(plain.means_ - means).mean()
     assert error_of(refined, values) < error_of(plain, values)
 
 

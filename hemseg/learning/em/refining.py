@@ -8,13 +8,14 @@ from functools import partial
 import numpy as np
 
 from hemseg.errors import HemsegError
-from hemseg.learning.defaults import ANCHOR
+from hemseg.learning.defaults import ANCHOR, DENSITY_SHARE
 from hemseg.learning.em.iteration import Batch, Em, Pass, State, batches_of, in_memory, over_every_tile
 from hemseg.learning.em.summaries import band_moments
 from hemseg.learning.options import FitOptions
 from hemseg.learning.sampling import survey_scenes
 from hemseg.learning.statistics import Moments, Shrinkage
 from hemseg.model.checks import has_moved, rescaled
+from hemseg.model.ensemble import Ensemble, Mix
 from hemseg.model.model import Model, lower_triangles
 from hemseg.samples.base import UNLABELLED, Samples
 from hemseg.samples.joining import joint_legend
@@ -56,6 +57,17 @@ def _without_outliers(model: Model, batch: Batch) -> Batch:
     return batch._replace(counted=batch.counted * fits)
 
 
+def _with_densities(ensemble: Ensemble) -> Ensemble:
+    """EM moves only the densities, so they need a share of the evidence."""
+
+    def shared(mix: Mix) -> Mix:
+        total, others = mix.weights.sum(), mix.weights[1:].sum()
+        kept = min(1, (1 - DENSITY_SHARE) * total / others) if others else 1
+        return Mix(np.r_[total - kept * others, kept * mix.weights[1:]], kept * mix.offsets)
+
+    return replace(ensemble, mix=shared(ensemble.mix), alone=shared(ensemble.alone))
+
+
 def _run(
     model: Model, batches: Sequence[Batch], everywhere: Callable[[State], Pass] | None, options: FitOptions
 ) -> Model:
@@ -64,7 +76,7 @@ def _run(
     counts = ANCHOR * max(pixels, 1) * mixture.weights / mixture.n_classes
     anchor = Moments(counts, mixture.means, counts[:, None, None] * mixture.covariances)
     em = Em(Shrinkage(diagonal=options.diagonal), options.max_iter, options.tol, options.learn_prior, anchor)
-    state = em.run(State(model.ensemble, model.prior, anchor), in_memory(batches), "Refining by EM")
+    state = em.run(State(_with_densities(model.ensemble), model.prior, anchor), in_memory(batches), "Refining by EM")
     if everywhere:
         state = em.run(state, everywhere(state), "Refining by EM over every tile")
     found = np.bincount(mixture.owners, state.moments.counts - counts) / max(pixels, 1)

@@ -75,7 +75,7 @@ def draw_examples(
         features.size(*(view for view in views if view != "pyramid")),
         table[rows],
     )
-    noise = np.full(own, defaults.OWN_NOISE * bool(draws))
+    noise = np.full(own, (defaults.SERIES_NOISE if training.expects_gaps else defaults.OWN_NOISE) * bool(draws))
     if "pyramid" in views and features.pyramid:
         levels = features.pyramid.plane_levels
         _swap_surroundings(examples[:, own:], levels, rng)

@@ -95,7 +95,8 @@ def _plan(training: Training, options: FitOptions) -> _Plan:
             return _Plan(reduced, white, gaussian=True, record=record)
     if features.reduction is None:
         features = with_logs(features, triples, None if training.dates.any() else defaults.KNEE)
-    shape = defaults.PYRAMID_DEPTH, defaults.PYRAMID_AXES, defaults.PYRAMID_DAMPING
+    depth = defaults.SERIES_DEPTH if training.expects_gaps else defaults.PYRAMID_DEPTH
+    shape = depth, defaults.PYRAMID_AXES, defaults.PYRAMID_DAMPING
     features = fitting.with_pyramid(features, triples, *shape)
     return _Plan(
         fitting.without_texture(features) if training.expects_gaps else features, white, gaussian=False, record=record
@@ -178,7 +179,8 @@ def _mixes(trials: Trials, plan: _Plan, options: FitOptions, alone: bool) -> lis
         usual = np.array([0.0, 1.0])
     elif alone:
         usual = np.array([*usual[:2], 0]) / usual[:2].sum()
-    power = 0.0 if equal or (plan.white and not alone) else defaults.PRIOR_POWER
+    power = defaults.SERIES_PRIOR_POWER if trials.training.expects_gaps else defaults.PRIOR_POWER
+    power *= not (equal or (plan.white and not alone))
     weights, power = trials.stack(usual, power, equal, alone)
     if not alone:  # there the fitted sum is what calibrates
         weights *= (1 if plan.white or options.takes_probabilities else defaults.SHARPNESS) / weights.sum()

@@ -217,6 +217,12 @@ def _deal(rows: Rows, seed: int) -> tuple[np.ndarray, np.ndarray]:
     units = _numbered(regions, lone * (rows.y // _PATCH), lone * (rows.x // _PATCH))
     owners = rows.classes[np.unique(units, return_index=True)[1]]
     folds = np.where(np.bincount(owners)[owners] > 1, deal_folds(owners, defaults.FOLDS, seed), NEVER_HELD_OUT)
+    # A classifier that trains on a unit's neighbour learns the place, so units in one square go together if they can.
+    middles = (np.bincount(units, each) // np.bincount(units) // _PATCH for each in (rows.y, rows.x))
+    squares = _numbered(*middles)
+    together = np.random.default_rng(seed).permutation(squares.max() + 1)[squares] % defaults.FOLDS
+    spread = np.bincount(owners * defaults.FOLDS + together, minlength=(owners.max() + 1) * defaults.FOLDS)
+    folds = np.where((spread.reshape(-1, defaults.FOLDS).min(1) >= 2)[owners], together, folds)
     return units, folds[units]
 
 

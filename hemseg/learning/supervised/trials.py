@@ -52,7 +52,7 @@ class Trials:
         self._trials = [trial for some in map_threads(score, training.patches if by_fold else []) for trial in some]
         rows = np.concatenate([np.empty(0, int), *(trial.rows for trial in self._trials)])
         self.classes, self.units = training.rows.classes[rows], np.unique(training.units[rows], return_inverse=True)[1]
-        self.totals, self.white = training.totals, white
+        self.training, self.totals, self.white = training, training.totals, white
         # Under texture, the pixels of one region are worth far less than their number.
         sizes = np.bincount(training.units)[np.unique(training.units[rows])]
         self._worth = 0.3 * float(len(rows) if white else np.sqrt(sizes).sum())
