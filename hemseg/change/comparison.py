@@ -33,8 +33,9 @@ RIDGE = 0.01
 KEPT = 0.9
 #: A fit from half of the pixels must gain so many nats over one from all. Most often both end alike.
 START_GAIN = 0.25
-#: However alike the dates are, the noise is at least this share of what `RIDGE` gives.
-LEAST_NOISE = 0.1
+#: However alike the dates are, the noise is at least this share of what `RIDGE` gives. If their bands differ it is
+#: more, since no mix of one sensor's bands is exactly another's.
+LEAST_NOISE, LEAST_NOISE_OTHER_BANDS = 0.1, 0.6
 #: Ground whose squared steps are under this share of the mean, such as calm water, says nothing of the noise.
 FLAT = 0.05
 #: The second date moves by up to so many pixels, if that cuts the mean log distance by this much.
@@ -229,6 +230,7 @@ def _unchanged_start(table: np.ndarray, split: int) -> np.ndarray:
 def _fit_variates(table: np.ndarray, split: int, kept: np.ndarray) -> Variates:
     """Canonical correlation of (pixel, plane) rows, repeated on those that the last round left as unchanged."""
     count = min(split, table.shape[1] - split)
+    least = LEAST_NOISE if table.shape[1] == 2 * split else LEAST_NOISE_OTHER_BANDS
     for _ in range(_ROUNDS):
         covariance = np.cov(table[kept].T, bias=True) + RIDGE * np.eye(table.shape[1])
         first, second = (np.linalg.inv(np.linalg.cholesky(covariance[s, s])) for s in (np.s_[:split], np.s_[split:]))
@@ -238,7 +240,7 @@ def _fit_variates(table: np.ndarray, split: int, kept: np.ndarray) -> Variates:
         maps /= np.sqrt(2 * count * (1 - correlations))[:, None]
         offsets = (maps[0] - maps[1]) @ table[kept].mean(0)
         distances = Variates(maps[0], maps[1], offsets).distances(table)
-        variance = max(np.median(distances) * count / chdtri(count, 0.5), LEAST_NOISE)
+        variance = max(np.median(distances) * count / chdtri(count, 0.5), least)
         kept = distances * count <= variance * chdtri(count, 1 - KEPT)
     maps /= np.sqrt(variance)
     noise = count**-0.5 / max((table @ maps[0, 0]).std(), 1e-9)

@@ -191,6 +191,14 @@ def test_outputs_are_safe(tmp_path):
 
 
 @needs_data
+def test_a_real_scene_does_not_differ_from_itself_or_from_some_of_its_bands():
+    scene = read_raster(DATA / "scenes/amazon_landsat5/scene.tif").astype("f")
+    noise = np.random.default_rng(0).normal(0, 0.2, scene.shape) * scene.std((1, 2), keepdims=True)
+    assert changed(scene, 1.3 * (scene + noise) + 10).mean() < 0.005
+    assert changed(scene[:4], scene).mean() < 0.005
+
+
+@needs_data
 def test_real_pairs():
     kappas = []
     for folder in (DATA / "change").iterdir():
