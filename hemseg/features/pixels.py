@@ -101,6 +101,9 @@ class Pixels:
     def _spectrum(self) -> np.ndarray:
         return spectra.project(self.values, self.valid, self.features, compressed=True)
 
+    def _linear(self) -> np.ndarray:
+        return spectra.project(self.values, self.valid, self.features, compressed=False)
+
     def _coverage(self) -> np.ndarray:
         return 4 * self._shares[:, None]
 
@@ -122,8 +125,7 @@ class Pixels:
         return pyramid.keep_edges(smoothed, self._level(0)[1], count, self._spec.edge_steps * self._spec.typical_step)
 
     def _window(self) -> np.ndarray:
-        window, knee = self.features.window, self.features.knee
-        linear = spectra.project(self.values, self.valid, self.features, compressed=False)
+        window, knee, linear = self.features.window, self.features.knee, self._linear()
         assert window is not None
         means = local_means(linear, self.valid, window.radius)
         if knee is None:

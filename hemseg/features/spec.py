@@ -11,13 +11,14 @@ from hemseg.kernels.arrays import Array, require_shapes
 #:
 #: - "bands": the scene's own values, with gaps filled in.
 #: - "spectrum": the bands standardised and compressed, or of very many bands their principal components.
+#: - "linear": the spectrum before it is compressed.
 #: - "coverage": the share of its bands that the pixel has, times four.
 #: - "components": the spectrum, or of many bands its `Features.reduction`.
 #: - "axes": the components along the pyramid's axes.
 #: - "pyramid": the axes' means and log variances on each level of the quadtree, from the second up.
 #: - "smoothed": the axes' means on the first level, but the pixel's own at edges; and two planes of texture.
 #: - "window": the spectrum's mean and spread in a square around the pixel.
-View = Literal["bands", "spectrum", "coverage", "components", "axes", "pyramid", "smoothed", "window"]
+View = Literal["bands", "spectrum", "linear", "coverage", "components", "axes", "pyramid", "smoothed", "window"]
 #: The views in which a pixel depends on its neighbours.
 CONTEXTUAL: frozenset[View] = frozenset({"pyramid", "smoothed", "window"})
 #: The "pyramid" view is held at this level, whose nodes are four pixels wide.
@@ -114,7 +115,7 @@ class Features:
 
     def size(self, *views: View) -> int:
         """The number of planes in these views."""
-        sizes = {"bands": len(self.centre), "spectrum": len(self), "coverage": 1}
+        sizes = {"bands": len(self.centre), "spectrum": len(self), "linear": len(self), "coverage": 1}
         sizes["components"] = len(self if self.reduction is None else self.reduction)
         if self.pyramid:
             axes = len(self.pyramid.axes)

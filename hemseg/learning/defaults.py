@@ -64,8 +64,8 @@ SERIES_PRIOR_POWER = 0.8
 #: The precisions with which calibration holds its cues and its class offsets to the usual ones. Potts priors are
 #: for unusual scenes, so there the cues are nearly free.
 CUE_PRECISION, POTTS_CUE_PRECISION, OFFSET_PRECISION = 60.0, 5.0, 30.0
-#: Another prior must gain this many standard errors; under texture also this much accuracy, as it costs thin features.
-STANDARD_ERRORS, LEAST_GAIN = 2.0, 0.01
+#: Another candidate must gain this many standard errors, and under texture this much, as it costs thin features.
+STANDARD_ERRORS, LEAST_GAIN = 1.5, 0.01
 
 # Clustering
 

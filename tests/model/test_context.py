@@ -42,6 +42,17 @@ def test_classes_that_differ_only_in_coarse_pattern_are_told_apart():
     assert Segmenter().fit(values, mask).score(values, truth * (mask == 0)) > 0.85
 
 
+@pytest.mark.parametrize("kind", ["adds", "multiplies"])
+def test_rare_classes_survive_heavy_correlated_noise(kind):
+    rng = np.random.default_rng(1)
+    lands = ndimage.gaussian_filter(rng.normal(size=(3, 320, 320)), (0, 14, 14))
+    truth = (lands / lands.std() + np.array([1.2, 0, 0])[:, None, None]).argmax(0).astype("uint8") + 1
+    noise = ndimage.gaussian_filter(rng.exponential(size=(2, *truth.shape)), (0, 0.6, 0.6))
+    values = 1.35**truth * noise if kind == "multiplies" else truth + 3 * (noise - noise[:, ::-1])
+    labels = Segmenter().fit(values, plots(truth, 12, 30)).predict(values)
+    assert min((labels == code)[truth == code].mean() for code in (1, 2, 3)) > 0.7
+
+
 def test_a_model_does_not_learn_where_its_samples_lie():
     """Each class is sampled in one place, and mapped on other ground, where its neighbours are other classes."""
     mask = np.zeros_like(TRUTH)

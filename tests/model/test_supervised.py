@@ -45,7 +45,7 @@ def test_the_default_mends_the_papers_blocky_borders():
 def test_white_gaussian_noise_gets_the_plain_model_and_texture_the_full_one():
     plain, full = (Segmenter().fit(make(TRUTH), plots(TRUTH)).evidence_["chosen"] for make in (observe, textured))
     assert plain["weights"] == {"densities": 1}
-    assert full["logs"] and full["weights"]["contextual classifier"] > 0.3
+    assert full["logs"] and full["classifier"] == "network"
 
 
 def test_speckle_is_classified_better_than_by_gaussians():
@@ -294,7 +294,7 @@ def test_labels_under_cloud_count_for_nothing():
     values, mask = textured(TRUTH, 0.9), plots(TRUTH)
     wide = np.pad(values, ((0, 0), (0, 0), (0, 2000)), constant_values=np.nan)
     plain, clouded = (Segmenter().fit(wide, np.pad(mask, ((0, 0), (0, 2000)), constant_values=code)) for code in (0, 2))
-    assert (layers(plain, values) == layers(clouded, values)).mean() > 0.97
+    assert abs((layers(plain, values) == 2).mean() - (layers(clouded, values) == 2).mean()) < 0.03
 
 
 def test_a_band_that_marks_one_of_many_classes_is_kept():

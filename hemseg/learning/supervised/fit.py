@@ -37,6 +37,8 @@ class _Plan:
     white: bool
     gaussian: bool
     record: dict[str, Any]
+    #: What the densities read.
+    view: View = "components"
 
 
 def fit_classes(training: Training, options: FitOptions) -> Classes:
@@ -48,11 +50,10 @@ def fit_classes(training: Training, options: FitOptions) -> Classes:
     ensembles, assumed, separation = _fit_members(training, plan, options, [_ALL, *folds])
     final, final_assumed = ensembles.pop(_ALL), assumed[_ALL]
     trials, equal = Trials(training, ensembles, assumed, plan.white), options.priors == "equal"
-    mixes = _mixes(trials, plan, options, alone=False)
-    candidates = [(mix, prior) for mix in mixes for prior in _priors(plan, options, separation)]
+    candidates = _candidates(_mix(trials, plan, options, alone=False), plan, options, separation)
     best, rows = trials.choose(candidates, equal)
     mix, prior = candidates[best]
-    alone = _mixes(trials, plan, options, alone=True)[0]
+    alone = _mix(trials, plan, options, alone=True)
     smoothed = replace(final, mix=mix, alone=alone).scaled(options.smoothing).mix, prior.scaled(options.smoothing)
     mix, alone = (replace(each, offsets=each.offsets - each.weights @ final_assumed) for each in (mix, alone))
     moments = Moments.of_table(values, training.rows.classes, len(training.legend))
@@ -95,12 +96,13 @@ def _plan(training: Training, options: FitOptions) -> _Plan:
             return _Plan(reduced, white, gaussian=True, record=record)
     if features.reduction is None:
         features = with_logs(features, triples, None if training.dates.any() else defaults.KNEE)
+    # Networks take logs in their stride, but densities suffer from them where the noise adds.
+    adds = features.knee is not None and fitting.compression_gains(features, triples, [defaults.KNEE])[0] < 0
     depth = defaults.SERIES_DEPTH if training.expects_gaps else defaults.PYRAMID_DEPTH
     shape = depth, defaults.PYRAMID_AXES, defaults.PYRAMID_DAMPING
     features = fitting.with_pyramid(features, triples, *shape)
-    return _Plan(
-        fitting.without_texture(features) if training.expects_gaps else features, white, gaussian=False, record=record
-    )
+    features = fitting.without_texture(features) if training.expects_gaps else features
+    return _Plan(features, white, gaussian=False, record=record, view="linear" if adds else "components")
 
 
 def _departure_from_gaussian(table: np.ndarray, classes: np.ndarray) -> float:
@@ -124,11 +126,11 @@ def _fit_members(
     """
     features, count, seed = plan.features, len(training.legend), int(options.random_state)
     members = [] if plan.gaussian or options.takes_probabilities else _member_views(training, features)
-    views: tuple[View, ...] = tuple(dict.fromkeys(["components", *(view for each in members for view in each)]))
+    views: tuple[View, ...] = tuple(dict.fromkeys([plan.view, *(view for each in members for view in each)]))
     table, rows = with_random_gaps(training, training.table(features, views), features, views, seed)
     ends = np.cumsum([features.size(view) for view in views])
     columns = dict(zip(views, np.split(table, ends[:-1], axis=1), strict=True))
-    classes, row_folds, components = training.rows.classes[rows], training.folds[rows], columns["components"]
+    classes, row_folds, components = training.rows.classes[rows], training.folds[rows], columns[plan.view]
     by_fold = {
         fold: Moments.of_table(components[row_folds == fold], classes[row_folds == fold], count)
         for fold in np.unique(training.folds).tolist()
@@ -148,9 +150,11 @@ def _fit_members(
         tails = 0.0 if plan.gaussian else defaults.TAILS
         mixture = _shrinkage(plan, options, len(training.folds)).mixture(moments, np.arange(count), tails)
         fitted = [(Precomputed(), training.totals)] if options.takes_probabilities else [next(trained) for _ in members]
-        ensembles[fold] = replace(Ensemble.plain(features, mixture), classifiers=tuple(each for each, _ in fitted))
+        ensembles[fold] = replace(
+            Ensemble.plain(features, replace(mixture, view=plan.view)), classifiers=tuple(each for each, _ in fitted)
+        )
         assumed[fold] = np.log2([np.ones(count), *(np.maximum(frequencies, 1e-9) for _, frequencies in fitted)])
-    return ensembles, assumed, reduce(add, by_fold.values()).separation if plan.white and not options.paper else np.inf
+    return ensembles, assumed, reduce(add, by_fold.values()).separation if not options.paper else np.inf
 
 
 def _member_views(training: Training, features: Features) -> list[tuple[View, ...]]:
@@ -169,11 +173,11 @@ def _shrinkage(plan: _Plan, options: FitOptions, pixels: int) -> Shrinkage:
     return plain if plan.white else textured
 
 
-def _mixes(trials: Trials, plan: _Plan, options: FitOptions, alone: bool) -> list[Mix]:
-    """The mixes to try, the usual one first. Their offsets are for scores that hold no prior."""
+def _mix(trials: Trials, plan: _Plan, options: FitOptions, alone: bool) -> Mix:
+    """The members' mix, with context or for a pixel `alone`. Its offsets are for scores that hold no prior."""
     equal, logs = options.priors == "equal", np.log2(trials.totals)
     if plan.gaussian:
-        return [Mix(np.ones(1), 0 * logs)]
+        return Mix(np.ones(1), 0 * logs)
     usual = np.array(defaults.WHITE_MIX if plan.white else defaults.TEXTURED_MIX)
     if options.takes_probabilities:
         usual = np.array([0.0, 1.0])
@@ -184,14 +188,22 @@ def _mixes(trials: Trials, plan: _Plan, options: FitOptions, alone: bool) -> lis
     weights, power = trials.stack(usual, power, equal, alone)
     if not alone:  # there the fitted sum is what calibrates
         weights *= (1 if plan.white or options.takes_probabilities else defaults.SHARPNESS) / weights.sum()
-    mixes = [Mix(weights, power * weights.sum() * logs)]
-    return [*mixes, Mix(np.eye(len(usual))[0], 0 * logs)] if plan.white and options.classifier is None else mixes
+    return Mix(weights, power * weights.sum() * logs)
 
 
-def _priors(plan: _Plan, options: FitOptions, separation: float) -> list[Prior]:
-    """The priors to try, the usual one first."""
-    potts = [defaults.potts_prior(options, levels, separation) for levels in ((1, 2, 3) if plan.white else (2, 3))]
-    return list(dict.fromkeys(potts if plan.white else [defaults.edge_prior(options), *potts]))
+def _candidates(mix: Mix, plan: _Plan, options: FitOptions, separation: float) -> list[tuple[Mix, Prior]]:
+    """The ways to put evidence and context together, the usual one first.
+
+    Under heavy noise, networks learn the samples' noise, and densities under a Potts prior do better.
+    """
+    potts = list(dict.fromkeys(defaults.potts_prior(options, levels, separation) for levels in (1, 2, 3)))
+    usual = potts if plan.white else [defaults.edge_prior(options), defaults.potts_prior(options, 2)]
+    candidates = [(mix, prior) for prior in usual]
+    if options.classifier is None and not plan.gaussian:
+        densities = Mix(np.eye(len(mix.weights))[0], 0 * mix.offsets)
+        half = Mix((densities.weights + mix.weights) / 2, mix.offsets / 2)
+        candidates += [(densities, prior) for prior in potts[-2:]] + [(half, potts[-1])]
+    return candidates
 
 
 def _chosen(plan: _Plan, options: FitOptions, mix: Mix, prior: Prior) -> dict[str, Any]:
