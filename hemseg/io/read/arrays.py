@@ -51,7 +51,7 @@ def open_scene(paths: Any, *, chunks: Any = None, **read_options: Any) -> xr.Dat
     --------
     >>> scene = hemseg.open_scene("scene.tif", bands=["red", "nir", "NDVI"])
     >>> scene.band.values.tolist()
-    ['red', 'nir', 'NDVI']
+    ['red', 'near infrared', 'NDVI']
     """
     known = [field.name for field in fields(ReadOptions)]
     if unknown := sorted(set(read_options) - set(known)):
