@@ -20,11 +20,13 @@ import numpy as np
 from hemseg.change.detector import Detector, class_layers
 from hemseg.change.filters import blur_radius, blurred
 from hemseg.change.pair import Pair
+from hemseg.features.pixels import Pixels
 from hemseg.kernels.compiled import f32, kernel
 from hemseg.kernels.lanes import padded
 from hemseg.learning.fitting import fit_model
 from hemseg.learning.options import FitOptions
 from hemseg.legend import MAX_CLASSES, Legend, listed
+from hemseg.model.ensemble import Ensemble
 from hemseg.model.model import Model
 from hemseg.samples.base import CELL, UNLABELLED, Samples
 from hemseg.samples.masks import Mask, mask_samples
@@ -84,9 +86,8 @@ class Transitions:
         """The work of giving "label" and "probability", and each date's classes as "before" and "after"."""
         known = class_layers(self.legend) | {name: Layer(name, "class", self.classes) for name in ("before", "after")}
         outputs, settings = tuple(known[name] for name in layers), repr((self.evidence.settings, self.table.tolist()))
-        side = tile or tile_size(
-            2 * len(pair.bands) + 3 * len(self.classes) + len(self.pairs) * ("probability" in layers)
-        )
+        floats = 2 * len(pair.bands) + 3 * len(self.classes) + len(self.pairs) * ("probability" in layers)
+        side = tile or tile_size(floats)
         classify = partial(
             _classify, self.evidence.kernel, self.table.astype(np.float32), self.pairs, self._codes(outputs)
         )
@@ -117,20 +118,20 @@ def _classify(
 
 def _evidence_job(pair: Pair, detector: Detector, before: Model, after: Model, shares: np.ndarray) -> Job:
     layers = ["probability"]
-    jobs = detector.job(pair, layers), before.job(pair.before, layers), after.smoothed(0).job(pair.after, layers)
+    jobs = detector.job(pair, layers), before.job(pair.before, layers), after.job(pair.after, layers)
     taught, blur = before.legend.indices(np.array(after.legend.codes)), PATCH_BLUR * detector.comparison.blur
-    evidence = _Evidence(jobs[0].kernel, jobs[1].kernel, jobs[2].kernel, pair.split, taught, shares, blur)
+    evidence = _Evidence(jobs[0].kernel, jobs[1].kernel, after.smoothed(0).ensemble, pair.split, taught, shares, blur)
     halo, step = max(detector.halo + blur_radius(blur), jobs[1].halo), lcm(jobs[0].step, jobs[1].step)
     return Job(pair, (), evidence, " ".join(job.settings for job in jobs), CELL, halo, step)
 
 
 @dataclass(frozen=True, eq=False)
 class _Evidence:
-    """The three models' kernels. `after` classifies pixels alone, into the classes at the indices `taught`."""
+    """`after` classifies pixels alone, into the classes at the indices `taught`."""
 
     detect: Kernel
     before: Kernel
-    after: Kernel
+    after: Ensemble
     split: int
     taught: np.ndarray
     shares: np.ndarray
@@ -142,7 +143,8 @@ class _Evidence:
         first, (y, x) = self.before(values[: self.split], window)["probability"], np.nonzero(disturbed > UNDISTURBED)
         second = np.ones(first.shape, np.float32)
         if len(y):
-            alone = self.after(values[self.split :, y, x][:, None], Window(0, 0, 1, len(y)))["probability"][:, 0]
+            pixels = Pixels(values[self.split :, y, x][:, None], self.after.features)
+            alone = self.after.evidence(pixels).beliefs[0, :, : len(y)]
             chances = np.zeros((len(first), len(y)), np.float32)
             chances[self.taught] = self._within_patches(alone, y, x, disturbed)
             second[:, y, x] = chances / self.shares[:, None]
