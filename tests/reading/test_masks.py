@@ -33,7 +33,9 @@ def stack(cloud):
         ("Fmask", [0, 16, 32, 64, 96, 192], [2, 4, 8, 66, 72, 194, 255]),
         ("QA_PIXEL", [21824, 21952, 30048, 5440], [1, 21762, 22280, 23888, 54596]),
         ("QA60", [0], [1024, 2048]),
-        ("cloud_mask", [0], [1]),
+        ("cloud_mask", [0], [1, 2, 3, 100, 255]),
+        ("clouds", [0], [1]),
+        ("Scene classification", [4, 5], [3, 9]),
     ],
 )
 @pytest.mark.parametrize("factor", [1, 1e-4])
@@ -46,6 +48,42 @@ def test_a_quality_band_hides_what_it_flags(tmp_path, caplog, name, clear, flagg
     assert f": {right.sum():,} of 6,300 pixels" in caplog.text and "--mask none" in caplog.text
     assert_array_equal(gaps(path, bands="B3"), [right])
     assert_array_equal(observed(path, mask="none"), values[:2])
+
+
+def test_qa_pixel_keeps_its_meaning_in_a_signed_stack(tmp_path):
+    flags = np.resize([21824, 22280, 55052, 54596, -9999, -32768], (70, 90))
+    path = write_raster(
+        tmp_path / "a.tif", np.vstack([pixels(2), flags[None]]).astype("int16"), ("B2", "B3", "QA_PIXEL")
+    )
+    assert_array_equal(gaps(path), [flags > 21824] * 2)
+
+
+def test_a_layer_beside_band_files_maps_no_clouded_ground(tmp_path):
+    layers = zip(("B2", "B3", "SCL", "N46E014"), [*stack(CLOUDS[0]), 500 + ROWS + COLUMNS], strict=True)
+    scene = as_scene([write_raster(tmp_path / f"{name}.tif", values.astype("int16")) for name, values in layers])
+    assert [record.side for record in scene.records] == [False, False, True]
+    assert_array_equal(np.isnan(scene.observations(scene.grid.whole)[:2]), [CLOUDS[0]] * 2)
+
+
+@pytest.mark.parametrize("probabilities", [False, True])
+def test_files_named_cloud_are_no_features_and_mask_their_dates(tmp_path, probabilities):
+    for day, cloud in zip(DATES, CLOUDS, strict=True):
+        write_raster(tmp_path / f"image_{day}.tif", pixels(1), ("B2",))
+        write_raster(tmp_path / f"cloud_{day}.tif", (COLUMNS if probabilities else cloud).astype("uint8"))
+    assert_array_equal(gaps(tmp_path / "*.tif"), np.array(CLOUDS) & (not probabilities))
+
+
+def test_a_radar_file_maps_the_ground_under_clouds(tmp_path):
+    optical = write_raster(tmp_path / "a.tif", stack(CLOUDS[0]), ("B2", "B3", "SCL"))
+    scene = as_scene([optical, write_raster(tmp_path / "S1_VV.tif", pixels(1))])
+    assert not any(record.side for record in scene.records)
+    assert_array_equal(scene.observations(scene.grid.whole)[2], pixels(1)[0])
+
+
+def test_a_folder_of_plain_rasters_is_named_for_what_it_is(tmp_path):
+    write_raster(tmp_path / "a.tif", pixels())
+    with pytest.raises(HemsegError, match="it is a folder and no product, so name its files"):
+        open_scene(tmp_path)
 
 
 def test_a_clear_sky_is_not_hidden_by_the_stacks_nodata(tmp_path):

@@ -115,6 +115,23 @@ def test_another_years_dates_stand_for_the_models(tmp_path, names):
         opened(series(tmp_path, "2024-01-01", [10, 40, 70, 100], names), like)
 
 
+@pytest.mark.parametrize("names", [("first", "second"), None])
+@pytest.mark.parametrize("days", [[161, 131, 101], [20, 101, 131, 161]])
+def test_dates_are_matched_although_band_names_are_not(tmp_path, names, days):
+    like = saved(opened(series(tmp_path, "2021-01-01", [100, 130, 160])))
+    values = observed(opened(series(tmp_path, "2023-01-01", days, names), like)) - 0.5
+    assert_array_equal(values[:, 1, 1], [101, 1101, 131, 1131, 161, 1161])
+
+
+def test_another_areas_elevation_model_stands_for_the_models(tmp_path):
+    scene, terrain = write_raster(tmp_path / "a.tif", pixels(2), ("B2", "B3")), pixels(1) + 7
+    north, south, slope = (write_raster(tmp_path / f"{n}.tif", terrain) for n in ("dem_n", "srtm_38_03", "dem_slope"))
+    like = saved(opened([scene, north]))
+    assert_array_equal(observed(opened([south, scene], like)), np.vstack([pixels(2), terrain]))
+    with pytest.raises(HemsegError, match="lacks the model's band dem_n"):
+        opened([scene, slope], like)
+
+
 def test_years_keep_their_order_and_seasons_cross_new_year(tmp_path):
     like = saved(opened(series(tmp_path, "2017-01-01", [300, 362, 665, 727])))
     later = opened(series(tmp_path, "2021-01-01", [305, 370, 660, 731]), like)

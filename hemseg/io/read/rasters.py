@@ -84,6 +84,8 @@ def _opening_errors(path: str | Path) -> Iterator[None]:
             yield
     except GDAL_ERRORS as error:
         remedy = "check the address, and that it answers" if is_remote(path) else "it is damaged, or no image file"
+        if Path(path).is_dir():
+            remedy = f"it is a folder and no product, so name its files, as in {Path(path) / '*.tif'}"
         raise HemsegError(without_query(f"cannot open {path} as a raster ({error}); {remedy}")) from None
 
 

@@ -8,9 +8,12 @@ from typing import NamedTuple
 
 from hemseg.io.read.bands.dates import date_in
 from hemseg.io.read.bands.names import (
+    CLOUDS,
+    ELEVATION,
     common_name,
     distinct_names,
     is_placeholder,
+    is_radar,
     is_sensor_band,
     sensor_common_names,
     words_of,
@@ -25,15 +28,12 @@ def _words(pattern: str) -> re.Pattern[str]:
 #: Flags, and what describes the air or the view.
 _NO_MEASUREMENT = _words(
     r"c?fmask|scl|b?qa\d*|qc|qai|quality|udm2?|msk|(cloud|data)?[ _]?mask|clm|clp|cld|snw|flags?|radsat|reliability"
-    r"|cloud[ _]?prob\w*|aot|aod|(?<!coastal[ _/])aerosol|wvp"
+    rf"|{CLOUDS}|scene[ _]?classification|cloud[ _]?prob\w*|aot|aod|(?<!coastal[ _/])aerosol|wvp"
     r"|water[ _]?vapou?r|atmos_opacity|[sv][za]a|angles?|(view|sun|solar|sensor|relative)[ _]?(zenith|azimuth)\w*"
     r"|st_(atran|cdist|drad|emis|emsd|trad|urad)"
 )
 _PREVIEW = _words(r"tci|pvi|preview|thumb(nail)?|browse|quicklook")
-_TERRAIN = _words(
-    r"(a?g|nasa|cop)?dem\d*|n?dsm|dtm|chm|srtm\w*|elev(ation)?|altitude|heights?|slope|aspect|hillshade|terrain"
-    r"|topo(graphy)?|twi|tpi"
-)
+_TERRAIN = _words(rf"{ELEVATION}|ndsm|chm|heights?|slope|aspect|hillshade|terrain|topo(graphy)?|twi|tpi")
 
 
 class Input(NamedTuple):
@@ -58,22 +58,22 @@ def described(inputs: Sequence[Input], screen: bool) -> list[Input]:
     lone = [each for each in inputs if len(each.bands) == 1 and not each.product]
     commons = iter(sensor_common_names([e.name_of(e.bands[0]) for e in lone], lone[0].stem if lone else ""))
     dates = {band.date for each in inputs for band in each.bands if band.date}
-    stacked = any(len(each.bands) > 1 or each.product for each in inputs)
+    stacked = len(lone) < len(inputs) or sum(_is_imagery(each, each.bands[0]) for each in lone) > 1
     result = []
     for each in inputs:
         bands = each.bands
         if len(bands) == 1 and not each.product:
             bands = [replace(bands[0], common_name=next(commons) or bands[0].common_name)]
         if len(dates) > 1 or (len(bands) == 1 and stacked):  # beside a series or a stack, the odd one is a side layer
-            bands = [replace(band, side=band.side or not (band.date or _is_spectral(each, band))) for band in bands]
+            bands = [replace(band, side=band.side or not (band.date or _is_imagery(each, band))) for band in bands]
         result.append(each._replace(bands=bands))
     if all(band.side for each in result for band in each.bands):  # terrain by itself is the scene
         return [each._replace(bands=[replace(band, side=False) for band in each.bands]) for each in result]
     return result
 
 
-def _is_spectral(owner: Input, band: Band) -> bool:
-    return bool(band.common_name) or is_sensor_band(owner.name_of(band))
+def _is_imagery(owner: Input, band: Band) -> bool:
+    return bool(band.common_name) or is_sensor_band(name := owner.name_of(band)) or is_radar(name)
 
 
 def _described(each: Input, screen: bool, dated_folder: bool) -> Input:

@@ -9,7 +9,7 @@ from hemseg.errors import HemsegError
 from hemseg.io.products import find_common_name
 from hemseg.io.read.bands.dates import date_in, nearest_dates, tolerance
 from hemseg.io.read.bands.derived import Derivation, Derived
-from hemseg.io.read.bands.names import band_key, common_name, is_placeholder, is_sensor_band, listing
+from hemseg.io.read.bands.names import band_key, common_name, is_elevation, is_placeholder, is_sensor_band, listing
 from hemseg.io.read.stack import BandStack
 from hemseg.tiling.scene import BandRecord, Scene
 
@@ -53,14 +53,17 @@ def is_one_to_one(matches: Matches) -> bool:
 def find_matches(wanted: Sequence[BandRecord], offered: Sequence[BandRecord], scene: str) -> Matches:
     names, others = [band.name for band in wanted], [band.name for band in offered]
     series = all(len({band.date for band in bands if band.date}) > 1 for bands in (wanted, offered))
-    keys, other_keys = _keys(wanted, series), _keys(offered, series)
+    understood = any(band.common_name for band in wanted) and any(band.common_name for band in offered)
+    if by_place := series and not understood and _differ_only_in_names(wanted, offered):
+        log.info("%s shares no band names with the model, so the bands of each date are taken in order", scene)
+    keys, other_keys = _keys(wanted, series, by_place), _keys(offered, series, by_place)
+    other_keys = _with_elevation_matched(wanted, keys, offered, other_keys)
     kinds: dict[tuple[str | None, str], list[int]] = {}
     for place, (band, key) in enumerate(zip(wanted, keys, strict=True)):
         kinds.setdefault((key, band.common_name), []).append(place)
     candidates = {
         kind: _candidates(wanted[places[0]], kind[0], offered, other_keys, series) for kind, places in kinds.items()
     }
-    understood = any(band.common_name for band in wanted) and any(band.common_name for band in offered)
     if understood or any(found for (key, _), found in candidates.items() if key is not None):
         matched: dict[int, list[int]] = {}
         for kind, places in kinds.items():
@@ -79,14 +82,29 @@ def find_matches(wanted: Sequence[BandRecord], offered: Sequence[BandRecord], sc
     )
 
 
-def _keys(bands: Sequence[BandRecord], series: bool) -> list[str | None]:
-    """In a series, a band with no name is known by its place within its date."""
+def _differ_only_in_names(*series: Sequence[BandRecord]) -> bool:
+    """Whether two series share no band name, but have as many bands on every date."""
+    first, second = ({band_key(band.name) for band in bands if band.date} for bands in series)
+    depths = {depth for bands in series for depth in Counter(band.date for band in bands if band.date).values()}
+    return not first & second and len(depths) == 1
+
+
+def _with_elevation_matched(
+    wanted: Sequence[BandRecord], keys: list[str | None], offered: Sequence[BandRecord], others: list[str | None]
+) -> list[str | None]:
+    """The `others`, with the model's key for the scene's one elevation model, which is often named after its area."""
+    lacking = [key for band, key in zip(wanted, keys, strict=True) if is_elevation(band.name) and key not in others]
+    spare = [key for band, key in zip(offered, others, strict=True) if is_elevation(band.name) and key not in keys]
+    return [lacking[0] if key in spare else key for key in others] if len(lacking) == len(spare) == 1 else others
+
+
+def _keys(bands: Sequence[BandRecord], series: bool, by_place: bool) -> list[str | None]:
+    """In a series, a band with no name, or with `by_place` any band, is known by its place within its date."""
     keys, seen = [], Counter[str]()
     for band in bands:
         seen[band.date] += 1
-        keys.append(
-            f"#{seen[band.date]}" if series and band.date and is_placeholder(band.name) else band_key(band.name)
-        )
+        placed = series and band.date and (by_place or is_placeholder(band.name))
+        keys.append(f"#{seen[band.date]}" if placed else band_key(band.name))
     return keys
 
 

@@ -9,6 +9,9 @@ from hemseg.io.products.sensors import ETM, MSI, OLI_TIRS, band_number
 _PLACEHOLDER = re.compile(r"((band|layer|lyr)[ _.]?\d+)?", re.IGNORECASE)
 _SENSOR_BAND = re.compile(r"(?<![a-z0-9])b(?:and[ _]?)?0*(\d+a?)(?![a-z0-9])")
 _DATE = re.compile(r"\d{4}[-_.]\d\d([-_.]\d\d)?(t[\d:.]+)?|\d{6,}(t\d+)?")
+#: The whole of a name, but for a date or number, since "cloud free mosaic" is a measurement.
+CLOUDS = r"^[\W\d_]*clouds?[\W\d_]*$"
+ELEVATION = r"(a?g|nasa|cop)?dem\d*|dsm|dtm|srtm\w*|elev(ation)?|altitude"
 _REPEAT = re.compile(r" \(\d+\)$")
 _COMMON_NAMES = {band.common_name.replace("_", ""): band.common_name for band in (*MSI, *OLI_TIRS, *ETM)} | {
     "nearinfrared": "nir",
@@ -38,6 +41,17 @@ def band_key(name: str) -> str | None:
 
 def is_sensor_band(name: str) -> bool:
     return bool(_SENSOR_BAND.search(name.casefold()))
+
+
+def is_elevation(name: str) -> bool:
+    """Whether a name is that of an elevation model, and not of something made from one, as "dem_slope" is."""
+    words = words_of(name)
+    derived = {"slope", "aspect", "hillshade", "twi", "tpi"} & set(words)
+    return not derived and any(re.fullmatch(ELEVATION, word) for word in words)
+
+
+def is_radar(name: str) -> bool:
+    return bool({"vv", "vh", "hh", "hv"} & set(words_of(name)))
 
 
 def words_of(name: str) -> list[str]:

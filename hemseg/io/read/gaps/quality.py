@@ -9,7 +9,7 @@ import numpy as np
 
 from hemseg.io.products.quality import HLS_FMASK, QA_PIXEL, SCL, Flags
 from hemseg.io.read.bands.describing import Input
-from hemseg.io.read.bands.names import band_key, is_placeholder, is_sensor_band, words_of
+from hemseg.io.read.bands.names import CLOUDS, band_key, is_placeholder, is_radar, is_sensor_band, words_of
 from hemseg.io.read.blocks import GapTest
 from hemseg.io.read.fill.search import Fill
 from hemseg.io.read.stack import Band
@@ -19,21 +19,24 @@ from hemseg.tiling.sampling import sample_cells
 _OLD_FMASK = Flags("Fmask", shadow=(2,), cloud=(4,), nodata=255)
 #: python-fmask, and Digital Earth Australia after it, count otherwise, and keep 0 for fill.
 _PYTHON_FMASK = Flags("Fmask", fill=(0,), cloud=(2,), shadow=(3,))
+#: Whatever is not 0, since masks differ in their codes for thin cloud and shadow.
+_CLOUD_MASK = Flags("the cloud mask", bits=True, cloud=tuple(range(16)))
+#: A layer that is just named "cloud" and has more values than this holds probabilities, and is no mask.
+_MOST_MASK_CODES = 8
 _KNOWN = {
     re.compile(rf"(?<![a-z0-9])({pattern})(?![a-z0-9])", re.IGNORECASE): flags
     for pattern, flags in {
-        "scl": SCL,
+        "scl|scene[ _]?classification": SCL,
         "qa[ _]?pixel": QA_PIXEL,
         "pixel[ _]?qa": Flags("pixel_qa", bits=True, fill=(0,), shadow=(3,), cloud=(5,)),
         "qa60": Flags("QA60", bits=True, cloud=(10,), cirrus=(11,)),
         "oa_fmask": _PYTHON_FMASK,
         "cfmask(?!_conf)": _OLD_FMASK,
         "fmask": HLS_FMASK,
-        "clm|cloud[ _]?mask|msk_classi_(opaque|cirrus)": Flags("the cloud mask", cloud=(1, 255)),
+        "clm|cloud[ _]?mask|msk_classi_(opaque|cirrus)": _CLOUD_MASK,
         "datamask": Flags("dataMask", fill=(0,)),
     }.items()
 }
-_RADAR = {"vv", "vh", "hh", "hv"}
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,8 @@ class Flagged:
     def __call__(self, band: np.ndarray) -> np.ndarray:
         if band.dtype.kind == "f":  # an export may divide every band by 10,000, flags and all
             band = np.where(band == np.rint(band), band, np.rint(band * 1e4))
+        if band.dtype == np.int16 and self.flags == QA_PIXEL:  # in a signed stack, cirrus sets the sign bit
+            band = np.where((band == -9999) | (band <= -32767), -1, band).view(np.uint16)
         known = (band >= 0) & (band < 65535)  # the rest is the stack's own nodata, and says nothing
         codes = np.where(known, band, 0).astype(np.uint16)
         gaps = self.flags.gaps(codes)
@@ -61,6 +66,8 @@ def as_mask(band: Band, name: str, test: GapTest) -> Band:
 def known_mask(band: Band, name: str) -> Band | None:
     """The band as a mask, if its name says what its values mean."""
     flags = next((flags for pattern, flags in _KNOWN.items() if pattern.search(name)), None)
+    if re.search(CLOUDS, name, re.IGNORECASE) and len(_sampled_values(band)) <= _MOST_MASK_CODES:
+        flags = _CLOUD_MASK
     if flags is None or is_sensor_band(name):
         return None
     return as_mask(band, flags.name, Flagged(flags))
@@ -75,16 +82,16 @@ def with_unnamed_fmask(inputs: Sequence[Input]) -> list[Input]:
             len(odd) == 1 < len(each.bands)
             and is_placeholder(odd[0].name)
             and odd[0].source.address
-            and _holds_fmask_codes(odd[0])
+            and np.isin(_sampled_values(odd[0]), (0, 1, 2, 3, 4, 255)).all()
         ):
             each = each._replace(bands=[replace(b, name="Fmask") if b is odd[0] else b for b in each.bands])
         result.append(each)
     return result
 
 
-def _holds_fmask_codes(band: Band) -> bool:
+def _sampled_values(band: Band) -> np.ndarray:
     blocks = (band.source.load((band.index,), cell) for cell in sample_cells(band.source.grid.whole, 9))
-    return all(np.isin(block.values, (0, 1, 2, 3, 4, 255)).all() for block in blocks)
+    return np.unique(np.concatenate([block.values.ravel() for block in blocks]))
 
 
 #: A band, by the number of its input and its place there.
@@ -113,7 +120,7 @@ def _sorted_out(inputs: Sequence[Input]) -> tuple[dict[tuple, dict[_Place, Band]
             name = each.name_of(band)
             if not band.default and (mask := known_mask(band, name)):
                 qualities.setdefault((mask.name, "cirrus" in name.casefold()), {})[number, place] = mask
-            elif band.default and not band.side and not _RADAR & set(words_of(name)):
+            elif band.default and not band.side and not is_radar(name):
                 last_word = place if is_placeholder(name) else "".join(words_of(name)[-1:])
                 kind = band_key(name) if is_sensor_band(name) else band.common_name or last_word
                 measurements.setdefault((band.date, kind), []).append((number, place))
