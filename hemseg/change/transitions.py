@@ -120,16 +120,27 @@ def _evidence_job(pair: Pair, detector: Detector, before: Model, after: Model, s
     layers = ["probability"]
     jobs = detector.job(pair, layers), before.job(pair.before, layers), after.job(pair.after, layers)
     taught, blur = before.legend.indices(np.array(after.legend.codes)), PATCH_BLUR * detector.comparison.blur
-    evidence = _Evidence(jobs[0].kernel, jobs[1].kernel, after.smoothed(0).ensemble, pair.split, taught, shares, blur)
-    halo, step = max(detector.halo + blur_radius(blur), jobs[1].halo), lcm(jobs[0].step, jobs[1].step)
+    needed, step = detector.halo + blur_radius(blur), lcm(jobs[0].step, jobs[1].step)
+    halo = max(needed, jobs[1].halo)
+    detect = partial(_disturbed, jobs[0].kernel, pair.grid.whole, (halo - needed) // jobs[0].step * jobs[0].step)
+    evidence = _Evidence(detect, jobs[1].kernel, after.smoothed(0).ensemble, pair.split, taught, shares, blur)
     return Job(pair, (), evidence, " ".join(job.settings for job in jobs), CELL, halo, step)
+
+
+def _disturbed(detect: Kernel, whole: Window, rim: int, values: np.ndarray, window: Window) -> np.ndarray:
+    """(y, x) c, and 0 in the `rim` of the halo that only the first date's model needs."""
+    edges = zip(window, (rim, rim, -rim, -rim), whole, strict=True)
+    inner = Window(*(edge if edge == limit else edge + step for edge, step, limit in edges))
+    disturbed, (rows, columns) = np.zeros(window.shape, np.float32), inner.within(window)
+    disturbed[rows, columns] = detect(values[:, rows, columns], inner)["probability"][1]
+    return disturbed
 
 
 @dataclass(frozen=True, eq=False)
 class _Evidence:
     """`after` classifies pixels alone, into the classes at the indices `taught`."""
 
-    detect: Kernel
+    detect: Callable[[np.ndarray, Window], np.ndarray]
     before: Kernel
     after: Ensemble
     split: int
@@ -139,7 +150,7 @@ class _Evidence:
 
     def __call__(self, values: np.ndarray, window: Window) -> Tile:
         """(class, y, x) a and b / s, and (y, x) c. On undisturbed ground b is not needed, and is taken as s."""
-        disturbed = self.detect(values, window)["probability"][1]  # this registers the second date
+        disturbed = self.detect(values, window)  # this registers the second date
         first, (y, x) = self.before(values[: self.split], window)["probability"], np.nonzero(disturbed > UNDISTURBED)
         second = np.ones(first.shape, np.float32)
         if len(y):
