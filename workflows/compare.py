@@ -30,6 +30,8 @@ from hemseg.io.manifests import load_manifest
 from hemseg.samples.base import Samples
 from hemseg.samples.splits import holdout
 
+#: The most pixels that a forest learns from, which is about what hemseg's classifiers get.
+FOREST_PIXELS = 24_000
 #: From scene.tif and train.tif to smap.tif. It prints the seconds that training and classifying take.
 SMAP = """
 set -e; export GRASS_VERBOSE=0 GRASS_OVERWRITE=1; TIMEFORMAT=%R
@@ -59,7 +61,8 @@ def ours(values: np.ndarray, train: np.ndarray) -> np.ndarray:
 
 def per_pixel(forest: RandomForestClassifier, planes: np.ndarray, train: np.ndarray) -> np.ndarray:
     table = planes.reshape(len(planes), -1).T
-    return forest.fit(table[train.ravel() > 0], train[train > 0]).predict(table).reshape(train.shape)
+    chosen = np.random.default_rng(0).permutation(np.flatnonzero(train))[:FOREST_PIXELS]
+    return forest.fit(table[chosen], train.flat[chosen]).predict(table).reshape(train.shape)
 
 
 def forest_and_vote(values: np.ndarray, train: np.ndarray) -> np.ndarray:
