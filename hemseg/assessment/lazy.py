@@ -8,12 +8,18 @@ import numpy as np
 from hemseg.assessment.counting import TILE, Counts, MapCounter, TileCounts
 from hemseg.errors import HemsegError
 from hemseg.io.labels.maps import ClassMap, open_map
-from hemseg.io.read.adapters import is_xarray
+from hemseg.io.read.adapters import as_scene, is_xarray
 from hemseg.samples.placement import coincide
 from hemseg.tiling.grid import Window
 from hemseg.tiling.scene import Scene
 
 Raster = TypeVar("Raster", ClassMap, Scene)
+
+
+def open_probabilities(source: Any, classes: ClassMap) -> Scene:
+    """A map's probabilities, from a file, an array or a `segment` result."""
+    bands = source["probability"] if "probability" in getattr(source, "data_vars", ()) else source
+    return on_grid_of(classes, as_scene(bands, screen=False))
 
 
 def split_result(data: Any) -> tuple[Any, Any]:

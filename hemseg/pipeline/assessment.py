@@ -12,7 +12,7 @@ from hemseg.assessment.counting import Counts, MapCounter, mapped_areas
 from hemseg.assessment.estimators.calibration import Calibration, measure_calibration
 from hemseg.assessment.estimators.designs import Census, Design, Regions, Stratified
 from hemseg.assessment.estimators.tally import Tally
-from hemseg.assessment.lazy import count_once, on_grid_of, split_result
+from hemseg.assessment.lazy import count_once, on_grid_of, open_probabilities, split_result
 from hemseg.assessment.matching import (
     CLUSTER_MATCHINGS,
     MATCHINGS,
@@ -28,7 +28,6 @@ from hemseg.assessment.thumbnails import EMPTY
 from hemseg.errors import HemsegError
 from hemseg.io.labels.maps import open_map
 from hemseg.io.labels.samples import open_samples
-from hemseg.io.read.adapters import as_scene
 from hemseg.legend import listed
 from hemseg.pipeline.publishing import publishable
 from hemseg.report import pictures
@@ -94,7 +93,7 @@ def assess(
         strata=None if strata is None else on_grid_of(classes, open_map(strata)),
         by_region=design in (None, "regions"),
     )
-    bands = None if probabilities is None else on_grid_of(classes, as_scene(probabilities, screen=False))
+    bands = None if probabilities is None else open_probabilities(probabilities, classes)
     counts = count_once(counter, labels, classes, bands)
     mapped = mapped_areas(classes, counts["all"], len(bands.bands) if bands else 0)
     named = {name: value for name, value in given.items() if isinstance(value, str | os.PathLike)}

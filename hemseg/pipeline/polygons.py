@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from hemseg.assessment.counting import MapCounter, mapped_areas
-from hemseg.assessment.lazy import on_grid_of, split_result
+from hemseg.assessment.lazy import open_probabilities, split_result
 from hemseg.delivery.outlines import Outlines
 from hemseg.delivery.parcels import classify_parcels
 from hemseg.delivery.probabilities import Probabilities
 from hemseg.errors import HemsegError, import_extra
 from hemseg.io.labels.maps import ClassMap, open_map
 from hemseg.io.labels.vectors import frame_layer, read_vectors
-from hemseg.io.read.adapters import as_scene, is_xarray
+from hemseg.io.read.adapters import is_xarray
 from hemseg.io.write import geopackage
 from hemseg.io.write.claims import one_run
 from hemseg.io.write.targets import appearing_whole, check_targets
@@ -74,7 +74,7 @@ def polygons(
     if (classes.grid.gcps or classes.grid.rpcs) and classes.grid.transform.is_identity:
         raise HemsegError(f"{classes.name} has control points or RPCs, but no map grid; warp it first, with gdalwarp")
     bands = own_probabilities if probabilities is None else probabilities
-    scene = None if bands is None else on_grid_of(classes, as_scene(bands, screen=False))
+    scene = None if bands is None else open_probabilities(bands, classes)
     fields = None if parcels is None else _open_parcels(parcels, layer, encoding)
     inputs = [file for each in (classes, scene, fields) if each for file in each.sources]
     check_targets([Path(output)] if output else [], inputs, overwrite)

@@ -13,11 +13,10 @@ from hemseg.assessment.areas import PixelAreas
 from hemseg.assessment.counting import TILE, MapCounter, mapped_areas
 from hemseg.assessment.estimators.allocation import allocate
 from hemseg.assessment.estimators.tally import Tally
-from hemseg.assessment.lazy import on_grid_of, split_result
+from hemseg.assessment.lazy import open_probabilities, split_result
 from hemseg.assessment.proposals import MAX_PROPOSALS, propose_points
 from hemseg.errors import HemsegError, import_extra
 from hemseg.io.labels.maps import ClassMap, open_map
-from hemseg.io.read.adapters import as_scene
 from hemseg.io.write.claims import one_run
 from hemseg.io.write.targets import check_targets
 from hemseg.io.write.vectors import check_layer_name, pixel_points, to_frame, write_layer
@@ -88,7 +87,7 @@ def choose_points(
         if uncertain is True and own_probabilities is None:
             raise HemsegError("this map holds no probabilities; give them as `uncertain`")
         classes, size = open_map(labels), _checked_size(size, 30, MAX_PROPOSALS)
-        bands = on_grid_of(classes, as_scene(own_probabilities if uncertain is True else uncertain, screen=False))
+        bands = open_probabilities(own_probabilities if uncertain is True else uncertain, classes)
         check_targets([path], [*classes.sources, *bands.sources], overwrite)
         points, table = _uncertain_points(classes, bands, size, seed)
     if path:

@@ -22,7 +22,7 @@ _ROW_NUMBER = re.compile(r"(.* )?(f|o|object)?id|index|cat|no|nr")
 _CLASS_HEADING = re.compile(rf"class( ?(name|id|value))?|label|(land ?)?cover|reference|truth|grndtruth|{FOLDER}")
 _CHANNELS = ("red", "green", "blue")
 _NEVER_CLASSES = re.compile(rf"{'|'.join(_CHANNELS)}|count|year|area|shape (area|leng(th)?)|predicted|suspicion")
-_DATE_OR_LIST = re.compile(r"\d{1,4}([-/.])\d{1,2}\1\d{1,4}.*|[\[{].*[]}]")
+_DATE_OR_LIST = re.compile(r"\d{1,4}([-/.])\d{1,2}\1\d{1,4}([t ]+\d.*|z)?|[\[{].*[]}]")
 #: A field with more values than this must repeat them to pass for classes.
 _FEW = 20
 

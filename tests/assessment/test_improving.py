@@ -213,6 +213,7 @@ def test_proposed_points_train_but_never_pass_for_a_probability_sample(doubtful)
 def test_a_result_gives_its_own_probabilities():
     probability = np.random.default_rng(0).dirichlet([1, 1, 1], TRUTH.shape).transpose(2, 0, 1)
     result = xr.Dataset({"label": (("y", "x"), TRUTH), "probability": (("class", "y", "x"), probability)})
+    assert sample(TRUTH, uncertain=result, size=5).equals(sample(result, uncertain=True, size=5))
     assert sample(result, uncertain=True, size=5).equals(sample(TRUTH, uncertain=probability, size=5))
 
 

@@ -7,6 +7,10 @@ from hemseg.io.products import find_products
 from tests.products.builders import CLOUD, SIDE, reflectance
 
 
+def default_bands(product):
+    return tuple(band for band in product.bands if band.default) or product.bands
+
+
 def one(*sources):
     (product,) = find_products(sources)
     return product
@@ -27,7 +31,7 @@ def physical(band):
 
 def check_ground(product):
     """Every reflective band gives the builders' ground under its common name, and the mask their cloud."""
-    for band in product.default_bands:
+    for band in default_bands(product):
         values = physical(band)
         step = SIDE // len(values)
         expected = np.where(CLOUD, 0.9, reflectance(band.common_name))[::step, ::step]

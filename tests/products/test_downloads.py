@@ -12,7 +12,7 @@ import pytest
 from hemseg.errors import HemsegError
 from hemseg.io.products import find_products, is_product
 from tests.products import builders as build
-from tests.products.checks import check_ground, names, one, physical
+from tests.products.checks import check_ground, default_bands, names, one, physical
 from tests.products.server import fail, served
 
 
@@ -33,7 +33,7 @@ def test_sentinel2_in_every_form(tmp_path, level, baseline):
         assert (product.kind, product.warnings) == (f"Sentinel-2 {level}", ())
         assert product.acquired == datetime(2021, 6, 15, 11, 6, 21, 24_000, UTC)
         native = {name: band for name, band in build.SENTINEL2.items() if name != "B10" or level == "L1C"}
-        assert [(b.name, (b.common_name, b.resolution)) for b in product.default_bands] == list(native.items())
+        assert [(b.name, (b.common_name, b.resolution)) for b in default_bands(product)] == list(native.items())
         check_ground(product)
 
 
@@ -100,7 +100,7 @@ def test_landsat_in_every_form(tmp_path, satellite, level):
         product = one(*source)
         assert (product.name, product.platform, product.tile) == (folder.name, f"landsat-{satellite}", "202026")
         assert (product.acquired, product.warnings) == (datetime(2023, 6, 20, 10, 58, 30, 123456, UTC), ())
-        assert len(product.default_bands) == (6 if satellite < 8 else 9 - level)
+        assert len(default_bands(product)) == (6 if satellite < 8 else 9 - level)
         assert product.band("red").name.endswith("B4" if satellite >= 8 else "B3")
         check_ground(product)
         thermal = product.band("lwir")
@@ -119,7 +119,7 @@ def test_landsat_without_its_metadata(tmp_path):
 
 def test_a_night_scene_has_only_temperatures(tmp_path):
     product = one(build.landsat(tmp_path, level=1, sun=-2))
-    assert names(product.default_bands) == ["B10", "B11"]
+    assert names(default_bands(product)) == ["B10", "B11"]
     assert "night" in product.warnings[0]
 
 
@@ -131,7 +131,7 @@ def test_hls_files_are_grouped_into_granules(tmp_path):
     assert landsat.acquired == datetime(2024, 2, 29, 11, 6, 21, tzinfo=UTC)
     np.testing.assert_allclose(physical(landsat.band("lwir12")), build.KELVIN, atol=0.01)
     for product in (sentinel, landsat, *find_products([tmp_path])):
-        assert len(product.default_bands) == {"HLS S30": 13, "HLS L30": 8}[product.kind]
+        assert len(default_bands(product)) == {"HLS S30": 13, "HLS L30": 8}[product.kind]
         check_ground(product)
 
 
@@ -143,7 +143,7 @@ def test_named_bands_keep_their_order_and_find_their_mask_and_metadata(tmp_path)
     assert sentinel.warnings == landsat.warnings == ()
     check_ground(sentinel)
     check_ground(landsat)
-    assert names(one(*scene.glob("*_B4.TIF"), *scene.glob("*_B10.TIF")).default_bands) == ["B4", "B10"]
+    assert names(default_bands(one(*scene.glob("*_B4.TIF"), *scene.glob("*_B10.TIF")))) == ["B4", "B10"]
     assert names(one(safe / "MTD_MSIL2A.xml", *safe.rglob("*B04_10m.jp2")).bands) == ["B04"]
     with pytest.raises(HemsegError, match="no such file"):
         one(scene / f"{scene.name}_B12.TIF")

@@ -8,7 +8,7 @@ import rasterio
 
 from hemseg.io.products import find_products
 from tests.helpers import DATA, needs_data
-from tests.products.checks import names, one, physical, stored
+from tests.products.checks import default_bands, names, one, physical, stored
 
 pytestmark = needs_data
 PRODUCTS = DATA / "products"
@@ -45,7 +45,7 @@ def test_landsat_in_all_its_descriptions():
     product, stated = one(folder), metadata["LEVEL2_SURFACE_REFLECTANCE_PARAMETERS"]
     assert all(one(path) == product for path in folder.glob("*MTL*"))
     assert one(*sorted(folder.iterdir())) == product
-    assert one(*folder.glob("*SR_stac.json")).bands == product.default_bands
+    assert one(*folder.glob("*SR_stac.json")).bands == default_bands(product)
     counts = stored(product.band("nir"))
     expected = counts * float(stated["REFLECTANCE_MULT_BAND_5"]) + float(stated["REFLECTANCE_ADD_BAND_5"])
     np.testing.assert_allclose(physical(product.band("SR_B5")), np.where(counts, expected, np.nan), atol=1e-6)

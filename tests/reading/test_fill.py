@@ -177,6 +177,15 @@ def test_fill_that_the_sample_of_a_large_scene_misses(tmp_path, monkeypatch):
         assert_array_equal(np.isnan(scene.read(window)), np.isin(values[:, *window.slices], (0, 65535)))
 
 
+@pytest.mark.parametrize("value", [-1, 9999])
+def test_less_usual_fill_that_the_sample_misses(value):
+    values = np.tile(ground(2).astype("int16"), (1, 25, 25))
+    values[:, 2000:2040, 700:740] = value
+    scene, window = as_scene(values), Window(1990, 690, 2050, 750)
+    assert not scene.groups[0].fill.seen
+    assert_array_equal(np.isnan(scene.read(window)), values[:, *window.slices] == value)
+
+
 def test_a_dark_lake_that_the_sample_misses_is_ground_in_any_chunks():
     values = np.tile(ground(2), (1, 20, 20))
     values[:, 700:790, 1500:1600] = np.random.default_rng(0).normal(-1, 3, (2, 90, 100)).clip(0).round()

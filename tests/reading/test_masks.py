@@ -73,6 +73,17 @@ def test_files_named_cloud_are_no_features_and_mask_their_dates(tmp_path, probab
     assert_array_equal(gaps(tmp_path / "*.tif"), np.array(CLOUDS) & (not probabilities))
 
 
+def test_the_names_of_classes_say_nothing_about_their_probability_bands(tmp_path):
+    names = ("cloud", "slope", "burnt 2021-05-01", "burnt 2021-06-01", "mask")
+    chances = np.eye(5, dtype="float32")[COLUMNS // 18].transpose(2, 0, 1)
+    path = write_raster(tmp_path / "a.tif", chances, names)
+    assert "cloud" in open_scene(path).band
+    for data in (path, open_scene(path)):
+        scene = as_scene(data, screen=False)
+        assert scene.bands == names
+        assert_array_equal(scene.observations(scene.grid.whole), chances)
+
+
 def test_a_radar_file_maps_the_ground_under_clouds(tmp_path):
     optical = write_raster(tmp_path / "a.tif", stack(CLOUDS[0]), ("B2", "B3", "SCL"))
     scene = as_scene([optical, write_raster(tmp_path / "S1_VV.tif", pixels(1))])

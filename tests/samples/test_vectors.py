@@ -137,6 +137,11 @@ def test_the_one_plausible_field_is_found(gpkg):
     assert open_samples(write_vectors(gpkg, boxes(3), cover=list("bca"), **others), GRID).legend.names == tuple("abc")
 
 
+def test_a_class_may_be_named_after_a_date(gpkg):
+    kinds, times = ["2021-05-01 burn", "unburnt", "unburnt"], ["2021-06-01 10:30", *["2021-06-02T09:00:00Z"] * 2]
+    assert open_samples(write_vectors(gpkg, boxes(3), kind=kinds, seen=times), GRID).legend.names == tuple(kinds[:2])
+
+
 @pytest.mark.parametrize("cover", ["", "oak"])
 def test_another_field_never_stands_in_for_an_unfilled_one(gpkg, cover):
     with pytest.raises(HemsegError, match="--field"):

@@ -85,10 +85,6 @@ class Product:
     missing: tuple[str, ...] = ()  # bands that a complete download would have
     warnings: tuple[str, ...] = ()  # whole sentences, for the user
 
-    @property
-    def default_bands(self) -> tuple[Band, ...]:
-        return tuple(band for band in self.bands if band.default) or self.bands
-
     def find(self, name: str) -> Band | None:
         """The band with this name, in any spelling, or with this common name."""
         place = find_band(name, [band.name for band in self.bands], [band.common_name for band in self.bands])

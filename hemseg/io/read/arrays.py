@@ -89,7 +89,7 @@ def scene_of(items: Sequence[Any], screen: bool, like: Reading | None) -> Scene:
     """The scene in some DataArrays, Datasets or bare arrays on one grid."""
     if len(items) == 1 and (files := _untouched(items[0])):
         paths, options = _origins[files]
-        return files if like in (None, files.reading) else open_files(paths, options, screen, like)
+        return files if screen and like in (None, files.reading) else open_files(paths, options, screen, like)
     labelled = [
         item
         if isinstance(item, xr.DataArray | xr.Dataset)

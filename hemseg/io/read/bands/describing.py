@@ -28,10 +28,11 @@ def _words(pattern: str) -> re.Pattern[str]:
 #: Flags, and what describes the air or the view.
 _NO_MEASUREMENT = _words(
     r"c?fmask|scl|b?qa\d*|qc|qai|quality|udm2?|msk|(cloud|data)?[ _]?mask|clm|clp|cld|snw|flags?|radsat|reliability"
-    rf"|{CLOUDS}|scene[ _]?classification|cloud[ _]?prob\w*|aot|aod|(?<!coastal[ _/])aerosol|wvp"
+    r"|scene[ _]?classification|cloud[ _]?prob\w*|aot|aod|(?<!coastal[ _/])aerosol|wvp"
     r"|water[ _]?vapou?r|atmos_opacity|[sv][za]a|angles?|(view|sun|solar|sensor|relative)[ _]?(zenith|azimuth)\w*"
     r"|st_(atran|cdist|drad|emis|emsd|trad|urad)"
 )
+_CLOUDS = re.compile(CLOUDS, re.IGNORECASE)
 _PREVIEW = _words(r"tci|pvi|preview|thumb(nail)?|browse|quicklook")
 _TERRAIN = _words(rf"{ELEVATION}|ndsm|chm|heights?|slope|aspect|hillshade|terrain|topo(graphy)?|twi|tpi")
 
@@ -52,9 +53,14 @@ class Input(NamedTuple):
 
 
 def described(inputs: Sequence[Input], screen: bool) -> list[Input]:
-    """The inputs with each band's date and common name. With `screen`, what is no measurement is no default band."""
+    """The inputs with each band's date and common name. What is no measurement is no default band.
+
+    Without `screen` the bands are classes, whose names say nothing of the kind, even if one is "cloud" or "slope".
+    """
+    if not screen:
+        return [each._replace(bands=[replace(b, default=True, side=False) for b in each.bands]) for each in inputs]
     folder_dates = {date_in(each.folder) for each in inputs}
-    inputs = [each if each.product else _described(each, screen, len(folder_dates) > 1) for each in inputs]
+    inputs = [each if each.product else _described(each, len(folder_dates) > 1) for each in inputs]
     lone = [each for each in inputs if len(each.bands) == 1 and not each.product]
     commons = iter(sensor_common_names([e.name_of(e.bands[0]) for e in lone], lone[0].stem if lone else ""))
     dates = {band.date for each in inputs for band in each.bands if band.date}
@@ -76,9 +82,11 @@ def _is_imagery(owner: Input, band: Band) -> bool:
     return bool(band.common_name) or is_sensor_band(name := owner.name_of(band)) or is_radar(name)
 
 
-def _described(each: Input, screen: bool, dated_folder: bool) -> Input:
+def _described(each: Input, dated_folder: bool) -> Input:
     day = date_in(each.stem) or (date_in(each.folder) if dated_folder else "")
     commons = sensor_common_names([band.name for band in each.bands], each.stem)
+    # Among bands that are not a sensor's, "cloud" may be a class.
+    may_hold_clouds = len(each.bands) == 1 or any(common_name(b.name) or _is_imagery(each, b) for b in each.bands)
     bands = []
     for band, sensor_name in zip(each.bands, commons, strict=True):
         name = each.name_of(band)
@@ -87,11 +95,10 @@ def _described(each: Input, screen: bool, dated_folder: bool) -> Input:
         plain = not common and not is_sensor_band(name)
         title = each.stem if is_placeholder(name) else name
         side = band.side or (plain and bool(_TERRAIN.search(title)))
-        default = not screen or (
-            band.default and not (plain and (_NO_MEASUREMENT.search(name) or _PREVIEW.search(title)))
-        )
+        other = _NO_MEASUREMENT.search(name) or _PREVIEW.search(title) or (may_hold_clouds and _CLOUDS.search(name))
+        default = band.default and not (plain and other)
         date = "" if side else date_in(band.name) or band.date or day
-        bands.append(replace(band, common_name=common, date=date, side=side, default=bool(default)))
+        bands.append(replace(band, common_name=common, date=date, side=side, default=default))
     return each._replace(bands=bands)
 
 

@@ -21,6 +21,8 @@ Read = Callable[[Window], np.ndarray]
 
 #: Values that stand for fill even in one band alone, if they lie far from its others.
 _SENTINELS = (-999, -9999, -32767, -32768, -99999, -(2**31), 32767, 65535, 2**31, 2**32, float(np.float32(1e20)))
+#: Values that stand for fill only where all of several bands hold them.
+_LESS_USUAL = (-1.0, 9999.0)
 #: The digits of high values that are usual as fill, whatever power of ten they have since been scaled by.
 _HIGH_DIGITS = ("255", "999", "9999", "99999", "32767", "32768", "65535", "214748", "429497")
 #: A scene is looked at whole up to so many pixels and values, and beyond that in so many cells.
@@ -206,6 +208,9 @@ def find_fill(read: Read, extent: Window, search: Search) -> Fill:
         return Fill(tuple(usual), seen=(0,))
     candidates = list(dict.fromkeys([*suspects, *usual]))
     values = tuple(value for value in candidates if measured.is_suspect(value, bands) and measured.is_far(value))
+    if bands > 1 and not whole and measured.low.size:  # one band may well reach these where the sample did not look
+        beyond = (v for v in _LESS_USUAL if v not in candidates and not measured.limits[0] <= v <= measured.limits[1])
+        values += tuple(filter(measured.is_far, beyond))
     seen = [value for value in values if value in suspects]
     by_band = _by_band(sample, seen) if bands > 1 else ()
     clipping = () if whole or measured.is_drawing else (0, 255, 32767, 65535)
