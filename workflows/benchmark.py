@@ -189,10 +189,13 @@ def measure(task: str, folder: Path) -> tuple[float, float]:
     command = ["-m", "hemseg", "-q", *task.split(), *["--overwrite"] * (not task.startswith("info"))]
     arguments = ["-c", task] if task.startswith("import") else command
     start = time.perf_counter()
-    process = subprocess.Popen([sys.executable, *arguments], cwd=folder, stdout=subprocess.DEVNULL)
+    process = subprocess.Popen(
+        [sys.executable, *arguments], cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
+    )
+    log = process.stderr.read().decode()
     _, status, usage = os.wait4(process.pid, 0)
     if status:
-        raise SystemExit(f"failed: {task}")
+        raise SystemExit(f"failed: {task}\n{log}")
     return time.perf_counter() - start, usage.ru_maxrss / 1024
 
 
