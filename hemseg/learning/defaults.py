@@ -40,12 +40,16 @@ TAILS, TEXTURED_SHRINKAGE, TEXTURED_RIDGE = 5.0, 0.1, 15.0
 #: Under white noise, classes are Gaussian if that loses less than this many nats for each pixel.
 GAUSSIAN_NATS = 0.02
 #: The share of examples that get another pixel's surroundings, as a stream has, and that get them from some level up.
-SWAPPED, PARTLY_SWAPPED = 0.08, 0.15
-#: Noise on the pyramid's top level, in standard deviations: always, and with next to no samples. It halves at the
-#: second level. Without it a classifier learns where its samples lie.
-CONTEXT_NOISE, FEW_SAMPLES_NOISE = 0.05, 0.7
+SWAPPED, PARTLY_SWAPPED = 0.1, 0.2
+#: Those shares and `OWN_NOISE` are for next to no samples. They halve with this many regions, which vary enough.
+AMPLE_REGIONS = 15
+#: The share that look as if their ground went on, or a class that was sampled in a mosaic is lost in wide fields.
+EXTENDED = 0.15
+#: Noise on the pyramid's top level, in standard deviations, with next to no samples. It falls with the level and with
+#: the root of the number of pixels. Without it a classifier learns where its samples lie.
+CONTEXT_NOISE = 0.75
 #: The same on a pixel's own values, for classifiers that see each pixel many times.
-OWN_NOISE = 0.12
+OWN_NOISE = 0.16
 #: And in a series, whose dates hold haze and clouds that no mask caught.
 SERIES_NOISE = 0.5
 #: Copies of the training pixels lose up to this share of their dates, so that a model knows what gaps do.

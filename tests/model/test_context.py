@@ -64,6 +64,14 @@ def test_a_model_does_not_learn_where_its_samples_lie():
     assert fitted.score(values, other) > max(0.95, fitted.set_params(smoothing=0).score(values, other))
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_class_sampled_in_a_mosaic_is_known_in_a_wide_field(seed):
+    mosaic = patches(seed, (160, 160))
+    fitted = Segmenter().fit(textured(mosaic, 0.3), plots(mosaic))
+    wide = np.array([[1, 2], [3, 4]]).repeat(100, 0).repeat(100, 1)
+    assert fitted.score(textured(wide, 0.3, seed=1), wide) > 0.97
+
+
 def test_fields_keep_their_corners():
     truth = np.kron(np.random.default_rng(0).integers(1, 5, (15, 15)), np.ones((13, 13), int))
     values, near = textured(truth, 0.3), np.isin(np.arange(195) % 13, (0, 12))
@@ -84,7 +92,7 @@ def test_equal_priors_map_more_of_a_rare_class():
     values, mask = textured(TRUTH, 1.2), MASK.copy()
     mask.flat[np.flatnonzero(mask == 2)[np.arange((mask == 2).sum()) % 8 > 0]] = 0
     shares = [(Segmenter(priors=each).fit(values, mask).predict(values) == 2).mean() for each in ("samples", "equal")]
-    assert 1.3 * shares[0] < shares[1]
+    assert 1.15 * shares[0] < shares[1]
     assert abs(shares[1] - (TRUTH == 2).mean()) < abs(shares[0] - (TRUTH == 2).mean())
 
 

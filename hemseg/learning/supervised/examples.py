@@ -4,7 +4,7 @@ import numpy as np
 
 from hemseg.classifiers.base import Examples
 from hemseg.features.pixels import Pixels
-from hemseg.features.spec import PYRAMID_BASE, Features, View
+from hemseg.features.spec import PYRAMID_BASE, Features, Pyramid, View
 from hemseg.learning import defaults
 from hemseg.learning.supervised.training import Training
 
@@ -75,20 +75,32 @@ def draw_examples(
         features.size(*(view for view in views if view != "pyramid")),
         table[rows],
     )
-    noise = np.full(own, (defaults.SERIES_NOISE if training.expects_gaps else defaults.OWN_NOISE) * bool(draws))
+    caution = 1 / (1 + min(training.units.max() + 1, distinct / 30) / defaults.AMPLE_REGIONS)
+    own_noise = defaults.SERIES_NOISE if training.expects_gaps else caution * defaults.OWN_NOISE
+    noise = np.full(own, own_noise * bool(draws))
     if "pyramid" in views and features.pyramid:
         levels = features.pyramid.plane_levels
-        _swap_surroundings(examples[:, own:], levels, rng)
-        strength = defaults.CONTEXT_NOISE + defaults.FEW_SAMPLES_NOISE / np.sqrt(1 + distinct / 1000)
+        _extend_ground(examples[:, own:], features.pyramid, rng)
+        _swap_surroundings(examples[:, own:], levels, caution, rng)
+        strength = defaults.CONTEXT_NOISE / np.sqrt(1 + distinct / 1000)
         noise = np.r_[noise, strength * examples[:4000, own:].std(0) * levels / levels.max()]
     pool = rng.standard_normal((_NOISE_ROWS, len(noise)), np.float32) * noise.astype(np.float32)
     examples += pool[rng.integers(_NOISE_ROWS, size=len(rows))]
     return Examples(views, examples, classes[rows], training.legend.codes, own, distinct, seed)
 
 
-def _swap_surroundings(pyramid: np.ndarray, levels: np.ndarray, rng: np.random.Generator) -> None:
+def _extend_ground(planes: np.ndarray, pyramid: Pyramid, rng: np.random.Generator) -> None:
+    """Make some rows look as if the ground around them went on unchanged, as it does in a wide field."""
+    rows, axes = np.flatnonzero(rng.random(len(planes)) < defaults.EXTENDED), len(pyramid.axes)
+    widest = [axes + 2 * PYRAMID_BASE - 2, axes + 2 * PYRAMID_BASE - 1]  # the first level's last two variances
+    levels = range(PYRAMID_BASE, pyramid.depth + 1)
+    columns = [column for level in levels for column in [*range(widest[1] + 1), *widest * (level - PYRAMID_BASE)]]
+    planes[rows] = planes[rows][:, columns]
+
+
+def _swap_surroundings(pyramid: np.ndarray, levels: np.ndarray, caution: float, rng: np.random.Generator) -> None:
     """Give some rows another's pyramid, wholly or from some level up."""
-    chance, count = rng.random(len(pyramid)), len(pyramid)
+    chance, count = rng.random(len(pyramid)) / caution, len(pyramid)
     rows = np.flatnonzero(chance < defaults.SWAPPED + defaults.PARTLY_SWAPPED)
     first = rng.integers(PYRAMID_BASE, levels.max() + 1, len(rows)) * (chance[rows] >= defaults.SWAPPED)
     pyramid[rows] = np.where(levels >= first[:, None], pyramid[rng.integers(count, size=len(rows))], pyramid[rows])
