@@ -75,6 +75,16 @@ class Segmenter(FitOptions):
     (512, 512)
     >>> model.score("scene.tif", "truth.tif") > 0.95
     True
+    >>> model.predict_proba("scene.tif").shape
+    (5, 512, 512)
+    >>> list(model.segment("scene.tif"))
+    ['label', 'probability', 'entropy']
+    >>> model.save("model.json")
+    >>> saved = hemseg.Segmenter.load("model.json").set_params(smoothing=2)
+    >>> saved.get_params()["smoothing"]
+    2
+    >>> hazy = hemseg.open_scene("scene.tif") + 0.2
+    >>> saved.adapt(hazy).check(hazy)
     """
 
     legend_ = _fitted("legend", "The classes' codes, names and colours.")

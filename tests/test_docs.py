@@ -70,6 +70,8 @@ def example_of(call):
 def test_every_public_call_has_an_example():
     calls = [each for name in package.__all__ if callable(each := getattr(package, name)) and name != "HemsegError"]
     assert [each.__name__ for each in calls if f"hemseg.{each.__name__}(" not in example_of(each)] == []
+    methods = {name for name, _ in inspect.getmembers(package.Segmenter, callable) if not name.startswith("_")}
+    assert {name for name in methods if f".{name}(" not in example_of(package.Segmenter)} == {"job", "changed_params"}
     solvers = inspect.getmembers(package.edges, inspect.isfunction)
     shown = "".join(example_of(each) for _, each in solvers)
     assert [name for name, _ in solvers if f".{name}(" not in shown] == []
