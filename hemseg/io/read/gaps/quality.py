@@ -19,8 +19,8 @@ from hemseg.tiling.sampling import sample_cells
 _OLD_FMASK = Flags("Fmask", shadow=(2,), cloud=(4,), nodata=255)
 #: python-fmask, and Digital Earth Australia after it, count otherwise, and keep 0 for fill.
 _PYTHON_FMASK = Flags("Fmask", fill=(0,), cloud=(2,), shadow=(3,))
-#: Whatever is not 0, since masks differ in their codes for thin cloud and shadow.
-_CLOUD_MASK = Flags("the cloud mask", bits=True, cloud=tuple(range(16)))
+#: Masks give cloud as 1, 100 or 255, and thin cloud and shadow the next few codes.
+_CLOUD_MASK = Flags("the cloud mask", cloud=(1, 2, 3, 4, 100, 255))
 #: A layer that is just named "cloud" and has more values than this holds probabilities, and is no mask.
 _MOST_MASK_CODES = 8
 _KNOWN = {
