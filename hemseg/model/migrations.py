@@ -11,7 +11,7 @@ Contents = dict[str, Any]
 
 
 def _from_version_1(old: Contents) -> Contents:
-    """Version 1 left eight constants to the code, and did not say how its scene was read."""
+    """Version 1 left eight constants to the code, and read its scene with no regard to quality bands."""
     features = old["features"] | {"clip": 1e6, "window": {"radius": 2, "smooth": 0.4, "roughest": 3.0}}
     classifiers = [_classifier_1(old["classifier"], old)] if old["classifier"] else []
     trust, offsets = old["trust"], old["offsets"]
@@ -32,7 +32,7 @@ def _from_version_1(old: Contents) -> Contents:
         "calibration": calibration
         and {"weights": calibration[:4], "offsets": calibration[4:], "floors": [1e-3, 1e-2, 1e-2, 1e-3], "radius": 2},
         "covariances": covariances and np.array(covariances)[:, *np.tril_indices(len(covariances[0]))],
-        "reading": {},
+        "reading": {"quality_masks": False},
     }
     model |= {key: old[key] for key in ("bands", "supervised", "means", "reference", "converged", "history", "record")}
     header = {key: old[key] for key in ("format", "written_by", "parameters")}

@@ -11,6 +11,7 @@ from sklearn.linear_model import LogisticRegression
 
 from hemseg import HemsegError, Segmenter
 from hemseg.kernels.arrays import pack_bytes
+from tests.helpers import hemseg, read_raster, write_raster
 from tests.scenes import layers, patches, plots, textured
 
 TRUTH = patches(0, (64, 64), 3)
@@ -53,6 +54,17 @@ def test_models_of_every_released_format_still_map(path):
     labels, chances = layers(Segmenter.load(path), VALUES, "label", "probability")
     assert (labels == TRUTH).mean() > 0.85
     np.testing.assert_allclose(chances.diagonal(0, 1, 2), np.loadtxt(path.with_suffix(".txt")), atol=2e-3)
+
+
+def test_a_version_1_model_maps_flagged_clouds_as_it_did_unless_told_to_mask_them(tmp_path):
+    model = Path(__file__).parent / "stored" / "version1_network.json"
+    quality = np.full((1, *TRUTH.shape), 4, "uint8")
+    quality[:, :8] = 9
+    files = write_raster(tmp_path / "scene.tif", VALUES), write_raster(tmp_path / "SCL.tif", quality)
+    hemseg("classify", *files, "--model", model, "-o", tmp_path / "all.tif")
+    hemseg("classify", *files, "--model", model, "--mask", files[1], "-o", tmp_path / "clear.tif")
+    assert read_raster(tmp_path / "all.tif").all()
+    np.testing.assert_array_equal(read_raster(tmp_path / "clear.tif") == 0, quality[0] == 9)
 
 
 def test_a_classifier_that_would_need_code_to_load_is_not_saved(tmp_path):
