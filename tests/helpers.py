@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import rasterio
+import tifffile
 from click.testing import CliRunner
 from rasterio.transform import from_origin
 
@@ -31,6 +32,12 @@ def write_raster(path, values, descriptions=None, **profile):
 def read_raster(path):
     with rasterio.open(path) as source:
         return source.read().squeeze(0) if source.count == 1 else source.read()
+
+
+def tiff_contents(path):
+    """The values of every level. ISA-L's streams for equal blocks can differ, so files' bytes cannot be compared."""
+    with tifffile.TiffFile(path) as file:
+        return [page.asarray().tobytes() for page in file.pages]
 
 
 def hemseg(*arguments, code=0):

@@ -13,7 +13,7 @@ import xarray as xr
 
 from hemseg import Segmenter, assess, open_scene, restore
 from hemseg.io.write.outputs import write_job
-from tests.helpers import hemseg, read_raster, write_raster
+from tests.helpers import hemseg, read_raster, tiff_contents, write_raster
 from tests.scenes import layers, observe, patches, plots, textured
 
 TRUTH = patches(0, (520, 641), 5, 9)
@@ -37,7 +37,7 @@ def run(folder, name, mode, *options):
     flags = [item for pair in zip(("-o", "--probabilities", "--save-model"), outputs, strict=True) for item in pair]
     mode = [folder / word if word.endswith(".tif") else word for word in mode.split()]
     hemseg("classify", folder / "scene.tif", *flags, *mode, *options, "--tile", 128, "--overwrite")
-    return [path.read_bytes() for path in outputs]
+    return [*map(tiff_contents, outputs[:2]), outputs[2].read_text()]
 
 
 @pytest.mark.parametrize("mode", ["--classes 5", "--train mask.tif", "--classes 5 --preset paper --max-iter 3"])

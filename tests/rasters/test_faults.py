@@ -22,7 +22,7 @@ from hemseg.io.write.claims import one_run
 from hemseg.io.write.outputs import write_job
 from hemseg.io.write.targets import appearing_whole, check_targets
 from hemseg.legend import Legend
-from tests.helpers import ROOT, write_raster
+from tests.helpers import ROOT, tiff_contents, write_raster
 from tests.rasters.jobs import expected, make_job, pixels, whole
 
 
@@ -290,4 +290,4 @@ def test_worker_processes_give_the_same_outputs_as_threads(scene, tmp_path, out,
         assert_array_equal(whole(persisted), whole(scene))
     assert_array_equal(codes(out / "map.zarr"), right["label"])
     assert_array_equal(codes(out / "persisted.tif"), right["label"])
-    assert (out / "cluster.tif").read_bytes() == (out / "threads.tif").read_bytes()
+    assert tiff_contents(out / "cluster.tif") == tiff_contents(out / "threads.tif")

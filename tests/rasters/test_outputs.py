@@ -22,7 +22,7 @@ from hemseg.io.write import cog
 from hemseg.io.write.outputs import check_formats, write_job
 from hemseg.legend import Legend
 from hemseg.tiling.execution import running_on
-from tests.helpers import ROOT, UTM, read_raster, write_raster
+from tests.helpers import ROOT, UTM, read_raster, tiff_contents, write_raster
 from tests.rasters.jobs import LEGEND, expected, make_job, pixels, whole
 
 LAYERS = ("label", "probability", "entropy")
@@ -78,14 +78,15 @@ def test_a_geotiff_is_cloud_optimized_for_any_tiles_and_the_same_for_any_workers
     for workers in (1, 3):
         with running_on(workers):
             paths = write_all(job := make_job(scene, tile), tmp_path / "out")
-        contents.append([path.read_bytes() for path in paths.values()])
+        contents.append([tiff_contents(path) for path in paths.values()])
     assert contents[0] == contents[1]
     for name, right in expected(job).items():
         for level, step in enumerate((1, 2, 4, 8) if name == "label" else (1, 4, 8)):
             with rasterio.open(paths[name], **({"overview_level": level - 1} if level else {})) as file:
                 values = file.read(masked=True).astype(float).filled(0 if name == "label" else np.nan).squeeze()
             assert_allclose(values * (1e-4 if name == "probability" else 1), right[..., ::step, ::step], atol=5.1e-5)
-    for path, content in zip(paths.values(), contents[0], strict=True):
+    for path in paths.values():
+        content = path.read_bytes()
         with tifffile.TiffFile(path) as file:
             assert all(page.is_tiled and page.compression == 8 for page in file.pages)
             blocks = [
