@@ -9,6 +9,9 @@ from hemseg.features.pixels import Pixels
 from hemseg.features.spec import View
 from hemseg.inference.decisions import add_logs
 
+#: Pixels that get their probabilities at once. A whole tile's table would take hundreds of MiB.
+_BATCH = 1 << 16
+
 
 @dataclass(frozen=True, eq=False)
 class Examples:
@@ -61,7 +64,8 @@ class Classifier:
 
     def add_scores(self, scores: np.ndarray, pixels: Pixels, weight: float) -> None:
         """Add weight·log2 P(class | pixel) to (y, class, x) `scores`, up to a constant at each pixel."""
-        if len(table := pixels.table(self.views)):
-            planes = np.zeros_like(scores)
-            planes.transpose(0, 2, 1)[pixels.valid > 0] = self.probabilities(table)
-            add_logs(scores, planes, self.floor, weight)
+        planes, (rows, columns) = np.zeros_like(scores), pixels.valid.nonzero()
+        for start in range(0, len(rows), _BATCH):
+            where = rows[start : start + _BATCH], columns[start : start + _BATCH]
+            planes.transpose(0, 2, 1)[where] = self.probabilities(pixels.table(self.views, where))
+        add_logs(scores, planes, self.floor, weight)
