@@ -63,13 +63,15 @@ def fit_clusters(scenes: Sequence[Scene], options: FitOptions) -> Classes:
         replace(shrinkage, diagonal=options.diagonal), options.max_iter, options.tol, options.learn_prior, view=view
     )
     batches = batches_of(stacks, features)
-    most = n_classes or min(distinct, MAX_AUTOMATIC_CLASSES)
-    path = list(_descend(em, features, batches, most, n_classes or 1, int(options.random_state)))
-    state = path[0]
+    seed, state = int(options.random_state), None
     if n_classes is None:
-        state, record["classes"] = _choose_classes(
-            path, batches, defaults.CLASS_WORTH["textured" if textured else "white"]
-        )
+        # Smoothing would make classes of borders and of patches of noise, so they are counted without it.
+        most, worth = min(distinct, MAX_AUTOMATIC_CLASSES), defaults.CLASS_WORTH["textured" if textured else "white"]
+        path = list(_descend(replace(em, view="components"), features, batches, most, 1, seed))
+        state, record["classes"] = _choose_classes(path, batches, worth)
+        n_classes = len(state.moments)
+    if state is None or view == "smoothed":
+        state = next(_descend(em, features, batches, n_classes, n_classes, seed))
     separation = np.inf if textured or options.paper else state.moments.separation
     prior, *others = dict.fromkeys(defaults.potts_prior(options, levels, separation) for levels in (1, 2, 3))
     if others:
