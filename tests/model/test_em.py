@@ -159,3 +159,9 @@ def test_as_many_classes_as_distinct_values_is_the_limit():
     np.testing.assert_array_equal(layers(Segmenter(3).fit(truth * 10.0), truth * 10.0), truth)
     with pytest.raises(HemsegError, match="only 3 distinct values"):
         Segmenter(4).fit(truth * 10.0)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_borders_between_plain_classes_are_not_counted_as_classes(seed):
+    values = textured(patches(seed, (128, 128), 3), 0.15, bands=2, seed=seed)
+    assert len(Segmenter("auto").fit(values).classes_) == 3
