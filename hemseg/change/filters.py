@@ -4,42 +4,17 @@ import numpy as np
 
 from hemseg.kernels.compiled import kernel
 from hemseg.kernels.lanes import LANES, load, maximum, spread, store
+from hemseg.kernels.neighbourhoods import weighted_means
 
 
 def blurred(planes: np.ndarray, valid: np.ndarray, sigma: float) -> np.ndarray:
     """Gaussian means of the valid pixels. Invalid pixels beside valid ones get a mean too."""
     offsets = np.arange(-blur_radius(sigma), blur_radius(sigma) + 1)
-    return _weighted_means(planes, valid, np.exp(-0.5 * (offsets / sigma) ** 2).astype(np.float32))
+    return weighted_means(planes, valid, np.exp(-0.5 * (offsets / sigma) ** 2).astype(np.float32))
 
 
 def blur_radius(sigma: float) -> int:
     return round(2.5 * sigma)
-
-
-@kernel
-def _weighted_means(planes: np.ndarray, valid: np.ndarray, taps: np.ndarray) -> np.ndarray:
-    (height, count, width), radius = planes.shape, len(taps) // 2
-    means = np.empty_like(planes)
-    columns = np.zeros((count + 1, width + 2 * LANES), np.float32)  # the last row sums the weights
-    for y in range(height):
-        for plane in range(count + 1):
-            for x in range(0, width, LANES):
-                total = spread(0)
-                for row in range(max(y - radius, 0), min(y + radius + 1, height)):
-                    weight = taps[row - y + radius] * load(valid, (row, x))
-                    total += weight * load(planes, (row, plane, x)) if plane < count else weight
-                store(columns, (plane, x + LANES), total)
-        for x in range(0, width, LANES):
-            share = spread(0)
-            for plane in range(count, -1, -1):
-                total = spread(0)
-                for tap in range(len(taps)):
-                    total += taps[tap] * load(columns, (plane, x + LANES + tap - radius))
-                if plane == count:
-                    share = 1 / maximum(total, 1e-9)
-                else:
-                    store(means, (y, plane, x), total * share)
-    return means
 
 
 @kernel
