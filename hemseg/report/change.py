@@ -97,7 +97,14 @@ class ChangeReport(Report):
     def to_html(self, whole_page: bool = True) -> str:
         from hemseg.report.page import render
 
-        return render("change.html", report=self, plain=self.to_dict(), panels=self._panels, whole_page=whole_page)
+        return render(
+            "page.html" if whole_page else "change.html",
+            title=f"{self.name}: change report",
+            body="change.html",
+            report=self,
+            plain=self.to_dict(),
+            panels=self._panels,
+        )
 
     def __repr__(self) -> str:
         return "\n\n".join([self.summary, table_text(self.table), *self.notes])

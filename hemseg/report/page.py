@@ -27,6 +27,8 @@ def report_html(findings: Findings, panels: Sequence[Panel], plots: Sequence[cha
     figures, scored = findings.figures, findings.design is not None
     return render(
         "page.html" if whole_page else "report.html",
+        title=f"{findings.name}: map report",
+        body="report.html",
         findings=findings,
         plain=findings.to_dict(),
         introduction=tables.introduction(findings),
